@@ -1,0 +1,37 @@
+"""The wheel's build hook: compiles the native collector where that can be done."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class CollectorHook(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        sys.path.insert(0, self.root)
+        from warpforge._capture import build
+        from warpforge._resources import COLLECTOR_LIBRARY
+
+        library = Path(COLLECTOR_LIBRARY)
+        if version == "editable":
+            # Only this folder goes on the import path, so `tests` and `schemas` stay off it.
+            link = Path(self.root, ".editable", "warpforge")
+            link.parent.mkdir(exist_ok=True)
+            if not link.is_symlink():
+                link.symlink_to(Path("..", "warpforge"), target_is_directory=True)
+        else:
+            self._work = tempfile.TemporaryDirectory()
+            library = Path(self._work.name, library.name)
+            for folder in ("schemas", "examples/h100-training"):
+                build_data["force_include"][folder] = f"warpforge/_bundled/{folder}"
+        try:
+            build.build(str(library))
+        except build.BuildError as error:
+            self.app.display_warning(f"WarpForge is built without native capture: {error}")
+            return
+        if version != "editable":
+            build_data["force_include"][str(library)] = f"warpforge/_capture/{library.name}"
+            build_data["pure_python"] = False
+            build_data["tag"] = f"py3-none-{build.platform_tag(str(library))}"

@@ -1,0 +1,46 @@
+"""WarpForge: a flight recorder for GPU programs.
+
+The names in `__all__` are the whole public interface; every module below is private. Importing
+this loads no NumPy, Arrow, DuckDB or CUDA, as it happens inside the program being traced.
+"""
+
+import importlib as _importlib
+import os as _os
+import typing as _typing
+
+from warpforge._capture.spans import span
+from warpforge._errors import WarpForgeError
+
+if _typing.TYPE_CHECKING:
+    from warpforge._backends.interface import Backend
+    from warpforge._backends.registry import backend
+    from warpforge._capture.recording import Recording, trace
+    from warpforge._store.trace import Trace, open
+
+__version__ = "0.1.0"
+__all__ = ["Backend", "Recording", "Trace", "WarpForgeError", "backend", "open", "span", "trace"]
+
+_HOMES = {
+    "Backend": "_backends.interface",
+    "backend": "_backends.registry",
+    "Recording": "_capture.recording",
+    "trace": "_capture.recording",
+    "Trace": "_store.trace",
+    "open": "_store.trace",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'warpforge' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"warpforge.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if _os.environ.get("WARPFORGE_TRACE"):
+    _importlib.import_module("warpforge._capture.membership").join_from_environment()

@@ -1,0 +1,5 @@
+"""`python -m warpforge`."""
+
+from warpforge._cli.main import main
+
+main()

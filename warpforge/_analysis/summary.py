@@ -1,0 +1,68 @@
+"""Where the time of a trace went, how its run ended, and what it lacks."""
+
+from typing import Any
+
+from warpforge._store.short_names import short_name
+from warpforge._store.trace import Trace
+
+Summary = dict[str, Any]
+
+_QUERIES = {
+    "processes": """
+        select process_id, role, command, host, pid, rank, duration_ns, ending, exit_code, signal
+        from processes order by process_id""",
+    "devices": """
+        select device, name, backend, host, duration_ns, busy_ns, idle_ns
+        from devices full join gpu_busy using (device) order by device""",
+    "kernels": """
+        select short_name as name, backend, count(*) as count,
+            sum(duration_ns)::bigint as total_ns, avg(duration_ns)::bigint as mean_ns
+        from kernels group by all order by total_ns desc nulls last, name""",
+    "spans": "from span_totals order by gpu_ns desc nulls last, host_ns desc nulls last, name",
+    "copies": """
+        select direction, count(*) as count, sum(size_bytes)::bigint as size_bytes,
+            sum(duration_ns)::bigint as total_ns,
+            coalesce(sum(size_bytes) filter ('pageable' in (source_memory, destination_memory)), 0)
+                ::bigint as pageable_bytes
+        from copies group by all order by total_ns desc nulls last, direction""",
+    "losses": """
+        select reason, sum(count)::bigint as count, bool_or(count is null) as more_unknown,
+            count(*) as occasions, min(detail) as detail
+        from losses group by all order by reason""",
+    "unconfirmed": """
+        select process_id, count(*) as count,
+            first(coalesce(kernel_name, name) order by start_ns) as oldest,
+            first(span_name order by start_ns) as span_name
+        from unconfirmed_launches group by all order by process_id""",
+    "failed_calls": """
+        select name, result, count(*) as count from api_calls
+        where state = 'failed' and category <> 'other' group by all order by min(start_ns)""",
+}
+
+
+def _why_no_gpu_work(summary: Summary, *, observed: bool) -> str:
+    blocked = ("no_collector", "gpu_unobserved", "cupti_conflict")
+    for loss in summary["losses"]:
+        if loss["reason"] in blocked:
+            return str(loss["detail"])
+    if summary["unconfirmed"]:
+        return "kernels were launched, but none was seen to finish"
+    if observed:
+        return "CUDA was started, but no kernel was launched"
+    return (
+        "no process started CUDA. If one did, it ran without this run's environment "
+        "(through ssh, sudo, a container or a server that was already up): record it there"
+    )
+
+
+def summarise(trace: Trace) -> Summary:
+    """Only what JSON can hold. docs/commands.md lists the keys."""
+    summary: Summary = {"trace": str(trace.path)}
+    summary |= {key: trace.sql(query).to_pylist() for key, query in _QUERIES.items()}
+    for row in summary["unconfirmed"]:
+        row["oldest"] = row["oldest"] and short_name(row["oldest"])
+    summary["no_kernels"] = None
+    if not summary["kernels"]:
+        observed = trace.table("windows").num_rows > 0
+        summary["no_kernels"] = _why_no_gpu_work(summary, observed=observed)
+    return summary

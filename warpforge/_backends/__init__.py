@@ -1,0 +1,1 @@
+"""Backends: operations that run on a device and record themselves."""

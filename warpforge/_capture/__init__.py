@@ -1,0 +1,1 @@
+"""Recording: spans, the native collector, and the launcher behind `warpforge run`."""

@@ -1,0 +1,107 @@
+"""Compiles the native collector. Standard library only, so that it works in a bare checkout.
+
+python -m warpforge._capture.build
+"""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from warpforge._resources import COLLECTOR_LIBRARY
+from warpforge._schema.c_header import c_header
+
+SOURCES = Path(__file__).parent / "collector"
+_HEADERS = ("cupti.h", "cuda.h", "crt/host_defines.h", "nvtx3/nvToolsExt.h")
+_COMPILE = (
+    *("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"),
+    *("-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-strict-aliasing"),
+)
+# nodelete: NVTX and the driver keep pointers to our functions for the life of the process.
+_LINK = ("-shared", "-Wl,-z,nodelete", "-Wl,-z,defs", "-Wl,--exclude-libs,ALL")
+# Before glibc 2.34, threads and dlopen had libraries of their own.
+_OLD_GLIBC = ("-Wl,--push-state,--no-as-needed", "-l:libpthread.so.0", "-l:libdl.so.2")
+
+
+class BuildError(Exception):
+    """The collector cannot be built here."""
+
+
+def compiler() -> list[str]:
+    """The command that compiles C++."""
+    command = shlex.split(os.environ.get("CXX", ""))
+    for candidate in [command] if command else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(candidate[0]):
+            return candidate
+    raise BuildError("there is no C++ compiler")
+
+
+def include_flags() -> list[str]:
+    """Where NVIDIA's headers are: in its wheels, else in a toolkit."""
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    folders = [Path(entry, "nvidia", "cu13", "include") for entry in sys.path]
+    folders += [toolkit / "include", toolkit / "extras" / "CUPTI" / "include"]
+    found: dict[Path, None] = {}
+    for header in _HEADERS:
+        folder = next((folder for folder in folders if (folder / header).is_file()), None)
+        if folder is None:
+            raise BuildError(f"NVIDIA's header {header} is missing")
+        found[folder] = None
+    return [f"-isystem{folder}" for folder in found]
+
+
+def _run(command: Sequence[str]) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise BuildError(f"{shlex.join(command)} failed:\n{result.stderr}")
+    sys.stderr.write(result.stderr)
+
+
+def build(output: str = COLLECTOR_LIBRARY, flags: Sequence[str] = ()) -> None:
+    """Build the collector at `output`, with extra compiler `flags`."""
+    if sys.platform != "linux":
+        raise BuildError("native capture needs Linux")
+    cxx = compiler()
+    archive = subprocess.run(
+        [*cxx, "-print-file-name=libstdc++.a"], capture_output=True, text=True, check=False
+    ).stdout.strip()
+    # Only the demangler is taken from the C++ library.
+    runtime = ["-static-libstdc++", "-static-libgcc"] if os.path.isabs(archive) else []
+    options = [*_COMPILE, *include_flags(), *flags, *([] if runtime else ["-DWF_SHARED_DEMANGLER"])]
+    glibc = [*_OLD_GLIBC, "-Wl,--pop-state"] if platform.libc_ver()[0] == "glibc" else []
+    with tempfile.TemporaryDirectory() as work:
+        Path(work, "events.h").write_text(c_header())
+        objects = {path: f"{work}/{path.stem}.o" for path in sorted(SOURCES.glob("*.cpp"))}
+        commands = [
+            [*cxx, *options, f"-I{work}", "-c", str(s), "-o", o] for s, o in objects.items()
+        ]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(_run, commands))
+        # A new file, not a rewritten one: a running program may have the old one mapped.
+        draft = f"{output}.{os.getpid()}.so"
+        link = [*_LINK, "-Wl,--as-needed", *runtime, *glibc]
+        _run([*cxx, *flags, *objects.values(), *link, "-o", draft])
+        os.replace(draft, output)
+
+
+def platform_tag(library: str) -> str:
+    """The wheel tag that `library` has earned, by the newest glibc symbol that it asks for."""
+    content = Path(library).read_bytes()
+    minors = [int(minor) for minor in re.findall(rb"GLIBC_2\.(\d+)", content)]
+    if not minors or b"libstdc++.so" in content:
+        return f"linux_{platform.machine()}"
+    return f"manylinux_2_{max(17, *minors)}_{platform.machine()}"
+
+
+if __name__ == "__main__":
+    try:
+        build()
+    except BuildError as error:
+        sys.exit(f"cannot build the collector: {error}")

@@ -1,0 +1,61 @@
+"""What works on this machine, and how to mend the rest."""
+
+import ctypes
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warpforge._capture import environment, native
+
+
+class Check(NamedTuple):
+    subject: str
+    works: bool
+    finding: str
+
+
+def _driver() -> Check:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        remedy = "in a container, pass --gpus all; CPU recording and reading traces work without"
+        return Check("NVIDIA driver", False, f"libcuda.so.1 was not found ({remedy})")
+    version, count, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(128)
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    driver = f"CUDA {version.value // 1000}.{version.value // 10 % 100}"
+    if status := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        remedy = "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        return Check(
+            "NVIDIA driver", False, f"{driver}, but it fails with error {status}: {remedy}"
+        )
+    cuda.cuDeviceGetName(name, len(name), 0)
+    return Check("NVIDIA driver", True, f"{driver}, {count.value} x {os.fsdecode(name.value)}")
+
+
+def checks() -> Iterator[Check]:
+    """This initialises CUDA, so it is for `warpforge doctor` alone."""
+    import duckdb
+    import pyarrow
+
+    versions = f"pyarrow {pyarrow.__version__}, DuckDB {duckdb.__version__}"
+    yield Check("Reading traces", True, f"Python {platform.python_version()}, {versions}")
+    if conflict := environment.conflict():
+        yield Check("Other profilers", False, f"{conflict}: unset it")
+    try:
+        collector = native.collector()
+    except native.NoCollector as reason:
+        yield Check("Native collector", False, str(reason))
+        return
+    yield Check("Native collector", True, collector.path)
+    exact = collector.follows_tasks
+    finding = "exact" if exact else f"inferred: Python {sys.version.split()[0]} is not known yet"
+    yield Check("Spans under asyncio", exact, finding)
+    yield (driver := _driver())
+    if driver.works:
+        os.environ.update(environment.cupti_hint())
+        found, answer = collector.probe()
+        yield Check(
+            "CUPTI", found, answer + ("" if found else " (PyTorch and JAX bring their own)")
+        )

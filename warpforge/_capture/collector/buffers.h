@@ -1,0 +1,33 @@
+// The buffers that CUPTI writes its records into.
+#pragma once
+
+#include <cupti.h>
+
+namespace wf::buffers {
+
+// A new recording begins.
+void restart();
+
+// Keeps a few buffers ready, with their pages present, and gives back any surplus.
+void replenish();
+
+// Gives back all that CUPTI does not hold.
+void release();
+
+// CUPTI's two callbacks. The first runs inside a launch.
+void CUPTIAPI on_request(uint8_t** buffer, size_t* size, size_t* most_records);
+void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size, size_t valid);
+
+// Has CUPTI complete what it can, and journals that.
+void flush();
+
+// Takes everything that is left. Work that has not finished is counted as lost.
+void flush_by_force();
+
+struct Progress {
+  uint64_t requests, records;
+  int held;
+};
+Progress progress();
+
+}  // namespace wf::buffers

@@ -1,0 +1,33 @@
+// The program's CUDA calls, journalled as they are entered and as they return. This is the launch
+// path: it takes one short lock an event, and never allocates or enters the kernel.
+#pragma once
+
+#include <cupti.h>
+
+namespace wf::calls {
+
+// Starts counting afresh, and asks for the callbacks: launches, copies and waits, or all.
+CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all);
+
+void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call);
+
+// The running call has added a node to a graph.
+void on_graph_node();
+
+// CUPTI's 32-bit correlation ids wrap after a few hours of launching. This gives them 64 bits.
+uint64_t unwrap(uint32_t correlation);
+void restart_correlations();
+
+// How many kernel launches have succeeded.
+uint64_t launches();
+
+// Whether a call has returned an error after which the context finishes nothing more.
+bool device_has_failed();
+
+// Keeps the collector's own driver calls, on this thread, out of the trace.
+struct Unrecorded {
+  Unrecorded();
+  ~Unrecorded();
+};
+
+}  // namespace wf::calls

@@ -1,0 +1,25 @@
+// Attaching to CUPTI, keeping its records flowing, and letting go of it. recording.cpp calls these
+// one at a time.
+#pragma once
+
+#include <stdint.h>
+
+namespace wf::gpu {
+
+// Starts observing, or says why not. `cuda_running` is false while the driver is still starting.
+void attach(bool all_calls, bool cuda_running);
+
+// Waits for the records of work that was launched, for as long as the device finishes something
+// every `patience` nanoseconds.
+void drain(uint64_t patience);
+
+// Drains and stops observing. With `for_good`, launches return to full speed; a process that is
+// about to exit need not bother.
+void detach(uint64_t patience, bool for_good);
+
+bool is_attached();
+
+// In a forked child. CUDA does not survive a fork, so an inherited CUPTI is never touched again.
+void abandon();
+
+}  // namespace wf::gpu

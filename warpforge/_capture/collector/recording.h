@@ -1,0 +1,18 @@
+// The life of this process's recording: joined, opened at its first event, and closed.
+#pragma once
+
+namespace wf::recording {
+
+// Joins the trace that the environment names, if there is one and none is joined.
+void join_from_environment();
+
+// Whether events are being recorded. Opens the journal if this is the first.
+bool ready();
+
+// Exit handlers run last to first, and ours must run before those of CUDA.
+void renew_exit_handler();
+
+// Ends the recording if the `trace()` block that this process was started in has ended.
+void watch_for_stop();
+
+}  // namespace wf::recording

@@ -1,0 +1,179 @@
+#include "spans.h"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "journal.h"
+#include "python.h"
+#include "system.h"
+
+namespace wf::spans {
+namespace {
+
+constexpr int kDeepestRange = 256;
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+struct Range {
+  const void* domain;
+  uint64_t token;
+};
+
+struct Thread {
+  uint32_t id;
+  bool helper;           // It launches work that other threads ask for.
+  uint64_t python_span;  // The last one that Python entered or returned to here.
+  int depth, too_deep;
+  Range ranges[kDeepestRange];
+};
+
+thread_local Thread thread_data;
+
+std::atomic<uint64_t> first_token, last_token;
+
+// The thread that helpers are taken to be working for: the last one to launch inside a span.
+std::atomic<uint32_t> leader;
+std::atomic<uint64_t> leader_span;
+
+Thread& this_thread() {
+  Thread& thread = thread_data;
+  if (!thread.id) {
+    thread.id = syscall(SYS_gettid);
+    char name[17] = {};
+    prctl(PR_GET_NAME, name);
+    thread.helper = strncmp(name, "pt_autograd", 11) == 0 || python::is_foreign_thread();
+  }
+  return thread;
+}
+
+uint64_t innermost(const Thread& thread, uint64_t python_span) {
+  uint64_t range = thread.depth ? thread.ranges[thread.depth - 1].token : 0;
+  uint64_t token = range > python_span ? range : python_span;
+  return id_of(token) ? token : 0;
+}
+
+void report_to_helpers(const Thread& thread, uint64_t token, bool launching) {
+  if (thread.helper) return;
+  if (leader.load(kRelaxed) != thread.id) {
+    if (!token || (!launching && id_of(leader_span.load(kRelaxed)))) return;
+    leader.store(thread.id, kRelaxed);
+  }
+  leader_span.store(token, kRelaxed);
+}
+
+uint64_t locate(Thread& thread, SpanSource& source) {
+  uint64_t python_span;
+  bool exact = python::current_span(python_span);
+  if (!exact) python_span = thread.python_span;
+  uint64_t token = innermost(thread, python_span);
+  // Without the interpreter's word, another asyncio task may be the one running now.
+  source = exact || token != python_span ? SpanSource::kLaunch : SpanSource::kInferred;
+  if (!token && thread.helper) {
+    token = leader_span.load(kRelaxed);
+    source = SpanSource::kInferred;
+  }
+  if (!id_of(token)) source = SpanSource::kNone;
+  return token;
+}
+
+uint64_t begin(const Thread& thread, uint64_t parent, Source source, Text name, Text attributes, Text otel) {
+  uint64_t token = last_token.fetch_add(1, kRelaxed) + 1;
+  SpanBeginEvent event{};
+  event.span = id_of(token);
+  event.parent = id_of(parent);
+  event.time = now();
+  event.thread = thread.id;
+  event.source = source;
+  if (event.span) journal::stand(event.span, event, name, attributes, otel);
+  return token;
+}
+
+int depth_in(const Thread& thread, const void* domain) {
+  int depth = thread.too_deep;
+  for (int level = 0; level < thread.depth; ++level) depth += thread.ranges[level].domain == domain;
+  return depth;
+}
+
+}  // namespace
+
+void restart() {
+  uint64_t time = now();
+  last_token = time;
+  first_token = time;
+}
+
+uint64_t id_of(uint64_t token) {
+  uint64_t first = first_token.load(kRelaxed);
+  return token > first ? token - first : 0;
+}
+
+Place here(bool launching) {
+  Thread& thread = this_thread();
+  SpanSource source;
+  uint64_t token = locate(thread, source);
+  if (launching) report_to_helpers(thread, token, true);
+  return {id_of(token), thread.id, source};
+}
+
+uint64_t begin_python(uint64_t outer, Text name, Text attributes, Text otel) {
+  Thread& thread = this_thread();
+  uint64_t parent = innermost(thread, outer);
+  if (!parent && thread.helper) parent = leader_span.load(kRelaxed);
+  thread.python_span = begin(thread, parent, Source::kPython, name, attributes, otel);
+  report_to_helpers(thread, thread.python_span, false);
+  return thread.python_span;
+}
+
+void end_python(uint64_t token, uint64_t outer, Text error) {
+  end(token, error);
+  Thread& thread = this_thread();
+  thread.python_span = outer;
+  report_to_helpers(thread, innermost(thread, outer), false);
+}
+
+uint64_t start(Text name, Text attributes) {
+  Thread& thread = this_thread();
+  SpanSource ignored;
+  return begin(thread, locate(thread, ignored), Source::kNvtx, name, attributes, {});
+}
+
+void end(uint64_t token, Text error) {
+  SpanEndEvent event{};
+  event.span = id_of(token);
+  event.time = now();
+  if (event.span) journal::retire<SpanBeginEvent>(event.span, event, error);
+}
+
+int push(const void* domain, Text name, Text attributes) {
+  Thread& thread = this_thread();
+  int depth = depth_in(thread, domain);
+  if (thread.depth == kDeepestRange) {
+    if (!thread.too_deep++) journal::lose("dropped_events", journal::kUnknownCount, "NVTX ranges nest over 256 deep");
+    return depth;
+  }
+  uint64_t token = start(name, attributes);
+  thread.ranges[thread.depth++] = {domain, token};
+  report_to_helpers(thread, token, false);
+  return depth;
+}
+
+int pop(const void* domain) {
+  Thread& thread = this_thread();
+  if (thread.too_deep) {
+    --thread.too_deep;
+    return depth_in(thread, domain);
+  }
+  for (int level = thread.depth - 1; level >= 0; --level) {
+    if (thread.ranges[level].domain != domain) continue;
+    end(thread.ranges[level].token);
+    memmove(&thread.ranges[level], &thread.ranges[level + 1], (--thread.depth - level) * sizeof(Range));
+    SpanSource ignored;
+    report_to_helpers(thread, locate(thread, ignored), false);
+    return depth_in(thread, domain);
+  }
+  return -1;
+}
+
+void forget_thread() { thread_data.id = 0; }
+
+}  // namespace wf::spans

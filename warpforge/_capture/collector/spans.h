@@ -1,0 +1,43 @@
+// Spans, and which of them a launch belongs to.
+//
+// Outside the journal a span is a token: its id plus the time at which the recording began. Tokens
+// only ever rise, so a larger one is further in, and one left over from an earlier recording, or
+// from a parent process, is known by being too small.
+#pragma once
+
+#include "events.h"
+#include "text.h"
+
+namespace wf::spans {
+
+// Every token given out so far becomes stale.
+void restart();
+
+// The id that the journal uses for `token`; 0 if it is stale.
+uint64_t id_of(uint64_t token);
+
+struct Place {
+  uint64_t span;  // An id.
+  uint32_t thread;
+  SpanSource source;
+};
+
+// Where the calling thread is. `launching` lets helper threads take it as the one they work for.
+Place here(bool launching);
+
+// `outer` is the token that the Python context held before, and holds again afterwards.
+uint64_t begin_python(uint64_t outer, Text name, Text attributes, Text otel);
+void end_python(uint64_t token, uint64_t outer, Text error);
+
+// NVTX's per-thread stacks, one for each domain. They return the range's depth.
+int push(const void* domain, Text name, Text attributes);
+int pop(const void* domain);
+
+// NVTX's free ranges, which any thread may end. They own no launches.
+uint64_t start(Text name, Text attributes);
+void end(uint64_t token, Text error = {});
+
+// In a forked child, whose one thread has a new id.
+void forget_thread();
+
+}  // namespace wf::spans

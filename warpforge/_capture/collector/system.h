@@ -1,0 +1,104 @@
+// What the collector takes from the operating system. It links no C++ runtime and throws nothing.
+#pragma once
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#include <atomic>
+
+// glibc 2.32 and 2.34 gave these functions new versions. Asking for the first ones lets a library
+// that was built on a new system load on an old one.
+#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__)
+#define WF_FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5")
+#elif defined(__aarch64__)
+#define WF_FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.17")
+#endif
+#endif
+#ifdef WF_FIRST_VERSION
+WF_FIRST_VERSION(dladdr);
+WF_FIRST_VERSION(dlclose);
+WF_FIRST_VERSION(dlopen);
+WF_FIRST_VERSION(dlsym);
+WF_FIRST_VERSION(pthread_create);
+WF_FIRST_VERSION(pthread_detach);
+WF_FIRST_VERSION(pthread_sigmask);
+#endif
+
+#define WF_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace wf {
+
+constexpr uint64_t kMillisecond = 1000 * 1000;
+constexpr uint64_t kSecond = 1000 * kMillisecond;
+constexpr size_t kPathBytes = 4096;
+constexpr size_t kPageBytes = 4096;
+
+inline uint64_t read_clock(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return static_cast<uint64_t>(time.tv_sec) * kSecond + static_cast<uint64_t>(time.tv_nsec);
+}
+
+// The journal's clock.
+inline uint64_t now() { return read_clock(CLOCK_BOOTTIME); }
+
+void sleep_for(uint64_t nanoseconds);
+
+// Writes one line to standard error.
+void warn(const char* message);
+
+// snprintf that reports whether everything fitted.
+bool format(char* out, size_t size, const char* pattern, ...) __attribute__((format(printf, 3, 4)));
+
+// Reads up to size - 1 bytes of a file and ends them with a zero. Returns their number.
+size_t read_file(const char* path, char* out, size_t size);
+
+// Zeroed private memory, or null.
+void* map_memory(size_t bytes);
+
+// Takes the page faults of fresh memory now, so that a launch does not take them later.
+void touch_pages(void* memory, size_t bytes);
+
+// Runs `body` on a detached thread that takes none of the program's signals.
+bool start_thread(void* (*body)(void*), void* argument);
+
+// Guards sections of tens of nanoseconds, where sleeping in the kernel would cost a launch far more
+// than waiting does.
+class SpinLock {
+ public:
+  void lock() {
+    for (unsigned tries = 0; held_.exchange(true, std::memory_order_acquire);) {
+      while (held_.load(std::memory_order_relaxed)) {
+        if (++tries > 4000) sleep_for(50 * 1000);
+      }
+    }
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+class Locked {
+ public:
+  explicit Locked(SpinLock& lock) : lock_(lock) { lock_.lock(); }
+  ~Locked() { lock_.unlock(); }
+  Locked(const Locked&) = delete;
+
+ private:
+  SpinLock& lock_;
+};
+
+template <typename Function>
+bool find_symbol(void* library, const char* name, Function& out) {
+  out = reinterpret_cast<Function>(dlsym(library, name));
+  return out != nullptr;
+}
+
+}  // namespace wf

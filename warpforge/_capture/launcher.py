@@ -1,0 +1,108 @@
+"""Runs a command with recording switched on, and projects its journal meanwhile."""
+
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from warpforge._capture import environment
+from warpforge._capture.recording import create_or_warn
+from warpforge._capture.signals import SignalRelay
+from warpforge._errors import WarpForgeError, warn
+from warpforge._journal import host
+from warpforge._journal.file_writer import FileWriter
+from warpforge._journal.layout import TraceFolder
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # As a shell gives it: 128 + N for signal N.
+    recorded: bool
+    unfinished: str | None = None  # Why the tables are not complete.
+
+
+class _Projecting(threading.Thread):
+    """No fault in here may change the program's status."""
+
+    def __init__(
+        self, trace: TraceFolder, writer: FileWriter, progress: Callable[[int, int], None]
+    ) -> None:
+        super().__init__(name="warpforge-projector", daemon=True)
+        self._trace, self._writer, self._progress = trace, writer, progress
+        self.ended = threading.Event()
+        self.failure: str | None = None
+
+    def _has_ended(self, wait_s: float) -> bool:
+        self._writer.tend()
+        return self.ended.wait(wait_s)
+
+    def run(self) -> None:
+        try:
+            from warpforge._store.projector import follow  # Slow, so after the program has started.
+
+            follow(self._trace, self._has_ended, self._progress)
+        except Exception as error:
+            self.failure = getattr(error, "strerror", None) or str(error) or repr(error)
+
+
+def _open_writer(
+    trace: TraceFolder, command: Sequence[str], *, overwrite: bool
+) -> FileWriter | None:
+    if not create_or_warn(trace, overwrite=overwrite, overwrite_hint="pass --overwrite"):
+        return None
+    try:
+        return FileWriter(trace, "launcher", command, host.git_facts())
+    except OSError as error:
+        trace.warn_of_disk(error)
+        trace.remove()
+        return None
+
+
+def run(
+    command: Sequence[str],
+    trace: TraceFolder,
+    *,
+    overwrite: bool,
+    api: str,
+    progress: Callable[[int, int], None],
+) -> Outcome:
+    if not command:
+        raise WarpForgeError("there is no command to run: try `warpforge run -- python train.py`")
+    if shutil.which(command[0]) is None:
+        problem = "it is not executable" if os.path.exists(command[0]) else "no such command"
+        raise WarpForgeError(f"cannot run {command[0]!r}: {problem}")
+    writer = _open_writer(trace, command, overwrite=overwrite)
+    variables = dict(os.environ)
+    if writer:
+        setup = environment.setup_for(trace, api)
+        variables |= setup.variables
+        if setup.obstacle:
+            writer.lose(*setup.obstacle)
+            warn(setup.obstacle[1])
+    with SignalRelay() as relay:
+        try:
+            # Descriptors that were passed to us, such as make's job server, are the program's.
+            program = subprocess.Popen(command, env=variables, close_fds=False)
+        except OSError as error:
+            if writer:
+                writer.abandon()
+                trace.remove()
+            raise WarpForgeError(f"cannot run {command[0]!r}: {error.strerror}") from error
+        relay.pass_on_to(program)
+        projecting = writer and _Projecting(trace, writer, progress)
+        if projecting:
+            projecting.start()
+        code = program.wait()
+        if writer:
+            writer.close("signal" if code < 0 else "exited", abs(code))
+    status = 128 - code if code < 0 else code
+    if not projecting:
+        return Outcome(status, recorded=False)
+    projecting.ended.set()
+    try:
+        projecting.join()
+    except KeyboardInterrupt:
+        return Outcome(status, recorded=True, unfinished="interrupted")
+    return Outcome(status, recorded=True, unfinished=projecting.failure)

@@ -1,0 +1,150 @@
+"""The native collector, loaded by ctypes, as a journal writer."""
+
+import atexit
+import contextvars
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Sequence
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from warpforge._journal.current import SPAN
+from warpforge._journal.layout import TraceFolder
+from warpforge._journal.writer import Writer
+from warpforge._resources import COLLECTOR_LIBRARY
+from warpforge._schema.events import Event
+
+_ABI = 1
+# Name: result and arguments. The first group can wait, so it lets go of the GIL.
+_SLOW: dict[str, tuple[Any, ...]] = {
+    "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),
+    "wf_stop": (None, c_uint64),
+    "wf_drain": (None, c_uint64),
+    "wf_probe": (c_int, c_char_p, c_size_t),
+}
+_QUICK: dict[str, tuple[Any, ...]] = {
+    "wf_span_begin": (c_uint64, c_uint64, c_char_p, c_size_t, c_char_p, c_char_p),
+    "wf_span_end": (None, c_uint64, c_uint64, c_char_p),
+    "wf_current_span": (c_uint64,),
+    "wf_next_kernel_id": (c_uint64,),
+    "wf_emit": (None, c_int64, c_int, c_char_p, c_size_t, c_void_p, c_void_p),
+    "wf_watch_variable": (c_int, c_void_p, c_int64, c_void_p, c_uint64),
+}
+
+
+class NoCollector(Exception):  # noqa: N818 - it is a state of affairs, not a fault
+    """Says why native capture is not available."""
+
+
+def is_ours(path: str) -> bool:
+    return os.path.basename(path) == os.path.basename(COLLECTOR_LIBRARY)
+
+
+def library_path() -> str:
+    """Under `warpforge run`, the launcher's collector: the driver loads that one, so we must."""
+    injected = os.environ.get("CUDA_INJECTION64_PATH", "")
+    return injected if is_ours(injected) else COLLECTOR_LIBRARY
+
+
+class Collector:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        slow, quick = ctypes.CDLL(path), ctypes.PyDLL(path)
+        if slow.wf_abi() != _ABI:
+            raise NoCollector(f"{path} belongs to another version of WarpForge")
+        self.functions: dict[str, Any] = {}
+        for library, signatures in ((slow, _SLOW), (quick, _QUICK)):
+            for name, (result, *arguments) in signatures.items():
+                function = self.functions[name] = library[name]
+                function.restype, function.argtypes = result, arguments
+
+    def probe(self) -> tuple[bool, str]:
+        """Whether there is a CUPTI that it can read, and which, or why not."""
+        answer = ctypes.create_string_buffer(1024)
+        found = self.functions["wf_probe"](answer, len(answer))
+        return bool(found), os.fsdecode(answer.value)
+
+    @functools.cached_property
+    def follows_tasks(self) -> bool:
+        """Have the collector read each launch's span from the running task; say if it can."""
+        known = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
+        if not known or object.__basicsize__ != 16:  # Free-threaded builds have larger objects.
+            return False
+        context, watch = contextvars.Context(), self.functions["wf_watch_variable"]
+
+        def check() -> bool:
+            SPAN.set(1 << 40)
+            return bool(watch(id(SPAN), hash(SPAN), id(context), 1 << 40))
+
+        atexit.register(watch, None, 0, None, 0)  # Thread states are freed after this.
+        return context.run(check)
+
+
+@functools.cache
+def _load(path: str) -> Collector:
+    return Collector(path)
+
+
+def collector() -> Collector:
+    if sys.platform != "linux":
+        raise NoCollector("native capture needs Linux")
+    path = library_path()
+    if not os.path.exists(path):
+        raise NoCollector(
+            "this install has no native collector: install the wheel, or install again where "
+            "there is a C++ compiler"
+        )
+    try:
+        return _load(path)
+    except (OSError, AttributeError) as error:
+        raise NoCollector(f"the native collector does not load: {error}") from error
+
+
+class NativeWriter(Writer):
+    def __init__(self, trace: TraceFolder, collector: Collector) -> None:
+        self.trace = trace
+        self._collector, self._functions = collector, collector.functions
+        # Bound directly, to spare each span two Python calls.
+        vars(self).update(
+            span_begin=self._functions["wf_span_begin"], span_end=self._functions["wf_span_end"]
+        )
+
+    def start(self, *, all_calls: bool, facts: bytes) -> bool:
+        """False if the journal cannot be written, which the collector has then said."""
+        _ = self._collector.follows_tasks
+        path = os.fsencode(self.trace.path)
+        return bool(self._functions["wf_start"](path, all_calls, facts, len(facts)))
+
+    def span_begin(
+        self, outer: int, name: bytes, size: int, attributes: bytes | None, otel: bytes | None, /
+    ) -> int:
+        return int(self._functions["wf_span_begin"](outer, name, size, attributes, otel))
+
+    def span_end(self, token: int, outer: int, error: bytes | None, /) -> None:
+        self._functions["wf_span_end"](token, outer, error)
+
+    def current_span(self) -> int:
+        return int(self._functions["wf_current_span"]())
+
+    def next_kernel_id(self) -> int:
+        return int(self._functions["wf_next_kernel_id"]())
+
+    def write(
+        self, event: Event, numbers: list[int], texts: Sequence[bytes | None], key: int | None
+    ) -> None:
+        record = event.layout.pack(*numbers)
+        strings = (c_char_p * len(texts))(*texts)
+        sizes = (c_size_t * len(texts))(*(len(text or b"") for text in texts))
+        emit = self._functions["wf_emit"]
+        emit(-1 if key is None else key, event.id, record, len(record), strings, sizes)
+
+    def drain(self, patience_s: float) -> None:
+        self._functions["wf_drain"](int(patience_s * 1e9))
+
+    def stop(self, patience_s: float) -> None:
+        self._functions["wf_stop"](int(patience_s * 1e9))
+
+    def abandon(self) -> None:
+        """The collector's own fork handler has seen to it."""

@@ -1,0 +1,1 @@
+"""The `warpforge` command. Each command parses, calls the library and prints."""

@@ -1,0 +1,61 @@
+"""The list of commands, and the one place where an error becomes a message and a status."""
+
+import io
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import warpforge
+from warpforge._cli import demo, doctor, query, repair, run, summary
+from warpforge._cli.terminal import say
+from warpforge._errors import WarpForgeError
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(summary.summary)
+app.command()(query.query)
+app.command()(repair.verify)
+app.command()(repair.rebuild)
+app.command()(doctor.doctor)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A flight recorder for GPU programs. Start with `warpforge demo`."""
+    if version:
+        print(f"warpforge {warpforge.__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        raise WarpForgeError("no command was given: try `warpforge demo`, or `warpforge --help`")
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = app(prog_name="warpforge", standalone_mode=False)
+        sys.stdout.flush()
+    except WarpForgeError as error:
+        say(str(error))
+        status = 2
+    except BrokenPipeError:  # As in `warpforge query … | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except OSError as error:
+        say(str(error))
+        status = 2
+    except Exception as error:
+        # Typer's usage errors have no public base class that all of its versions share.
+        if not hasattr(error, "format_message"):
+            raise
+        say(f"{' '.join(error.format_message().split())} (see `warpforge --help`)")
+        status = 2
+    sys.exit(status)

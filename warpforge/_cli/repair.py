@@ -1,0 +1,40 @@
+"""`warpforge verify` and `warpforge rebuild`."""
+
+from warpforge._cli.arguments import TracePath
+from warpforge._cli.terminal import command_line, counted, printable, progress_bar, say
+from warpforge._journal.layout import TraceFolder
+
+
+def verify(trace: TracePath) -> int:
+    """Check every frame of the journal and every Parquet file. Exits with 1 if any is damaged."""
+    from warpforge._store import verify as checker
+
+    with progress_bar("Verifying") as progress:
+        verdict = checker.verify(TraceFolder(trace), progress)
+    damage = verdict.journal_damage + verdict.table_damage
+    checked = f"{counted(verdict.segments, 'segment')} and {counted(verdict.files, 'Parquet file')}"
+    for line in damage:
+        print(printable(line))
+    print(f"{counted(len(damage), 'problem') if damage else 'No damage'} in {checked}.")
+    rebuild_command = f"`{command_line('rebuild', trace)}`"
+    if verdict.journal_damage:
+        say(f"{rebuild_command} makes tables from what is left, and lists what is gone in `losses`")
+    elif damage:
+        say(f"the journal is whole, so {rebuild_command} makes the tables again")
+    return 1 if damage else 0
+
+
+def rebuild(trace: TracePath) -> None:
+    """Make the tables again from the journal."""
+    from warpforge._store import rebuild as rebuilder
+    from warpforge._store.projector import row_counts
+
+    folder = TraceFolder(trace)
+    with progress_bar("Rebuilding") as progress:
+        kept = rebuilder.rebuild(folder, progress)
+    rows = ", ".join(f"{table} {count:,}" for table, count in row_counts(folder).items() if count)
+    print(printable(f"Rebuilt {trace}. Rows: {rows or 'none'}."))
+    if kept:
+        say(
+            f"the old tables hold events that the journal has lost, and are kept in {kept}"
+        )

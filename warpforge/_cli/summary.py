@@ -1,0 +1,29 @@
+"""`warpforge summary`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from warpforge._cli.arguments import TracePath, open_trace
+from warpforge._cli.terminal import command_line, console, plain
+
+
+def summary(
+    trace: TracePath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it, as JSON.")] = False,
+) -> None:
+    """Where the time went, how the run ended, and what was lost."""
+    from warpforge._analysis.summary import summarise
+    from warpforge._cli.summary_view import next_query, summary_view
+
+    with open_trace(trace) as opened:
+        found = summarise(opened)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    out = console()
+    out.print(summary_view(found, trace, rows=8))
+    query = next_query(found)
+    step = f'{command_line("query", trace)} "{query}"' if query else command_line("doctor")
+    out.print(plain(f"\nNext: {step}", "dim"), soft_wrap=True)

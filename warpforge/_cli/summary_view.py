@@ -1,0 +1,187 @@
+"""A summary, laid out to fit one screen."""
+
+import collections
+import signal
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.constrain import Constrain
+from rich.table import Table
+from rich.text import Text
+
+from warpforge._analysis.summary import Summary
+from warpforge._cli.terminal import counted, duration, plain, size
+
+Row = dict[str, Any]
+_MOST_LINES = 4  # Of devices, or of any kind of trouble.
+_CUDA_ERRORS = {
+    2: "out of memory",
+    700: "illegal address",
+    701: "launch out of resources",
+    702: "launch timed out",
+    710: "device-side assert",
+    715: "illegal instruction",
+    716: "misaligned address",
+    719: "launch failed",
+}
+
+
+def _line(*parts: Text | str) -> Text:
+    line = Text.assemble(*(plain(part) if isinstance(part, str) else part for part in parts))
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return line
+
+
+def _ending(process: Row) -> Text:
+    if process["ending"] == "signal":
+        known = process["signal"] in set(signal.Signals)
+        name = signal.Signals(process["signal"]).name if known else f"signal {process['signal']}"
+        return plain(f"killed by {name}", "red")
+    if process["ending"] == "exited":
+        code = process["exit_code"]
+        return plain(
+            "exited" + ("" if code is None else f" with status {code}"), "red" * bool(code)
+        )
+    if process["ending"] == "abrupt":
+        who = "`warpforge run` was killed" if process["role"] == "launcher" else "ended abruptly"
+        return plain(who, "red")
+    return plain("still running" if process["ending"] == "running" else "recording ended")
+
+
+def _heading(summary: Summary, title: str) -> Iterator[Text]:
+    processes = summary["processes"]
+    if not processes:
+        yield _line(plain(title, "bold"), "  nothing has been recorded")
+        return
+    first = processes[0]
+    yield _line(plain(title, "bold"), "  ", plain(first["command"] or "", "dim"))
+    programs = [process for process in processes if process["role"] != "launcher"]
+    facts: list[Text | str] = [_ending(first), f" after {duration(first['duration_ns'])}"]
+    if first["role"] == "launcher" and first["ending"] == "abrupt" and programs:
+        facts += ["; its program: ", _ending(programs[0])]
+    if len(programs) > 1:
+        ranks = {process["rank"] for process in programs} - {None}
+        facts.append(
+            f", {len(programs)} processes" + f" ({counted(len(ranks), 'rank')})" * bool(ranks)
+        )
+    yield _line(*facts)
+
+
+def _devices(devices: list[Row]) -> Iterator[Text]:
+    gpus = [device for device in devices if device["duration_ns"]]
+    for gpu in gpus[:_MOST_LINES]:
+        busy = gpu["busy_ns"] / gpu["duration_ns"]
+        yield _line(
+            f"GPU {gpu['device']} ({gpu['name'] or 'unknown'}): ",
+            plain(f"busy {duration(gpu['busy_ns'])} ({busy:.0%})", "green"),
+            f", idle {duration(gpu['idle_ns'])} ({1 - busy:.0%})",
+        )
+    if rest := gpus[_MOST_LINES:]:
+        shares = sorted(gpu["busy_ns"] / gpu["duration_ns"] for gpu in rest)
+        yield _line(f"{counted(len(rest), 'more GPU')}: busy {shares[0]:.0%} to {shares[-1]:.0%}")
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], footer: str = "") -> Group:
+    table = Table(box=None, pad_edge=False, header_style="bold cyan", expand=True)
+    table.add_column(plain(headers[0]), no_wrap=True, overflow="ellipsis", ratio=1)
+    for header in headers[1:]:
+        table.add_column(header, justify="right", no_wrap=True, width=9)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    return Group("", table, *([_line(plain(footer, "dim"))] if footer else []))
+
+
+def _kernels(kernels: list[Row], rows: int) -> Iterator[Group]:
+    groups = collections.defaultdict[str, list[Row]](list)
+    for kernel in sorted(kernels, key=lambda kernel: kernel["backend"] == "cpu"):
+        groups["CPU" if kernel["backend"] == "cpu" else "GPU"].append(kernel)
+    for where, group in groups.items():
+        total = sum(kernel["total_ns"] or 0 for kernel in group)
+        count = sum(kernel["count"] for kernel in group)
+        shown, rest = group[: rows // len(groups)], group[rows // len(groups) :]
+        lines = [
+            [
+                kernel["name"] or "(name lost)",
+                f"{kernel['count']:,}",
+                duration(kernel["mean_ns"]),
+                duration(kernel["total_ns"]),
+                f"{kernel['total_ns'] / total:.1%}" if kernel["total_ns"] else "-",
+            ]
+            for kernel in shown
+        ]
+        rest_ns = sum(kernel["total_ns"] or 0 for kernel in rest)
+        footer = f"and {len(rest)} more: {duration(rest_ns)}" if rest else ""
+        title = f"{counted(count, where + ' kernel')}, {duration(total)}"
+        yield _table([title, "count", "mean", "total", "share"], lines, footer)
+
+
+def _spans(spans: list[Row], rows: int) -> Group:
+    lines = [
+        [
+            (span["name"] or "(no name)")
+            + f" ({span['open_spans']} open)" * bool(span["open_spans"]),
+            f"{span['spans']:,}",
+            f"{span['kernels']:,}",
+            duration(span["host_ns"]),
+            duration(span["gpu_ns"]),
+        ]
+        for span in spans[:rows]
+    ]
+    footer = f"and {len(spans) - rows} more" if len(spans) > rows else ""
+    return _table(["Spans", "count", "kernels", "host", "GPU"], lines, footer)
+
+
+def _copies(copies: list[Row]) -> Group:
+    lines = [
+        [
+            (copy["direction"] or "unknown").replace("_", " "),
+            f"{copy['count']:,}",
+            size(copy["size_bytes"]),
+            size(copy["pageable_bytes"]) if copy["pageable_bytes"] else "-",
+            duration(copy["total_ns"]),
+        ]
+        for copy in copies
+    ]
+    return _table(["Copies", "count", "size", "pageable", "total"], lines)
+
+
+def _trouble(summary: Summary) -> Iterator[Text]:
+    if summary["no_kernels"]:
+        yield plain(f"No kernels: {summary['no_kernels']}.", "yellow")
+    for call in summary["failed_calls"][:2]:
+        meaning = f" ({_CUDA_ERRORS[call['result']]})" if call["result"] in _CUDA_ERRORS else ""
+        yield plain(f"{call['name']} failed with CUDA error {call['result']}{meaning}", "red")
+    for row in summary["unconfirmed"][:_MOST_LINES]:
+        where = f" in span {row['span_name']}" if row["span_name"] else ""
+        launches = counted(row["count"], "unconfirmed launch", "unconfirmed launches")
+        message = (
+            f"Process {row['process_id']} has {launches}; the oldest is {row['oldest']}{where}"
+        )
+        yield plain(message, "yellow")
+    for loss in summary["losses"]:
+        amount = "" if loss["count"] is None else f" {loss['count']:,}{'+' * loss['more_unknown']}"
+        again = f" (and {loss['occasions'] - 1} more)" if loss["occasions"] > 1 else ""
+        yield plain(f"Lost:{amount} {loss['reason']}: {loss['detail']}{again}", "yellow")
+    if not summary["losses"]:
+        yield plain("Nothing was lost.", "green")
+
+
+def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
+    """`rows` is how many kernel names to show."""
+    parts: list[RenderableType] = [*_heading(summary, title), *_devices(summary["devices"])]
+    parts += _kernels(summary["kernels"], rows)
+    if summary["spans"]:
+        parts.append(_spans(summary["spans"], min(rows, 5)))
+    if summary["copies"]:
+        parts.append(_copies(summary["copies"]))
+    return Constrain(Group(*parts, "", *_trouble(summary)), 110)
+
+
+def next_query(summary: Summary) -> str | None:
+    """The SQL that is most worth running next."""
+    if summary["unconfirmed"]:
+        return "from unconfirmed_launches"
+    if summary["kernels"]:
+        return "select short_name, duration_ns from kernels order by 2 desc limit 10"
+    return None

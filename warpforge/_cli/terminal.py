@@ -1,0 +1,82 @@
+"""Putting other people's text, and numbers, on a terminal."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+
+def printable(value: object) -> str:
+    """Control characters, which a terminal would obey, as visible escapes."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """For rich, which would take square brackets in a bare string for markup."""
+    return Text(printable(value), style)
+
+
+def console() -> Console:
+    """A pipe has no width, so it gets a generous one."""
+    return Console(
+        highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 120
+    )
+
+
+def say(message: str) -> None:
+    """One line on standard error."""
+    with contextlib.suppress(OSError):
+        print(f"warpforge: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def command_line(*words: str) -> str:
+    return shlex.join(["warpforge", *words])
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _scaled(value: float, units: list[tuple[str, float]]) -> str:
+    unit, size = next((entry for entry in units if abs(value) >= entry[1] * 0.9995), units[-1])
+    scaled = value / size
+    decimals = 0 if size == 1 or scaled >= 99.95 else 1 if scaled >= 9.995 else 2
+    return f"{scaled:.{decimals}f} {unit}"
+
+
+def duration(nanoseconds: int | None) -> str:
+    units = [("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1)]
+    return "-" if nanoseconds is None else _scaled(nanoseconds, units)
+
+
+def size(count: int) -> str:
+    return _scaled(count, [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)])
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to report to. A bar appears on a terminal, once the work proves long."""
+    with contextlib.ExitStack() as stack:
+        update: Callable[[int, int], None] | None = None
+
+        def report(done: int, total: int) -> None:
+            nonlocal update
+            if update is None and total - done > 16 and sys.stderr.isatty():
+                from rich.progress import Progress
+
+                bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+                task = stack.enter_context(bar).add_task(title)
+
+                def update(done: int, total: int) -> None:
+                    bar.update(task, completed=done, total=total)
+
+            if update:
+                update(done, total)
+
+        yield report

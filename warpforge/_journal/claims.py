@@ -1,0 +1,61 @@
+"""How writers share a trace with no coordinator. collector/claims.cpp speaks the same protocol."""
+
+import errno
+import os
+import time
+import zlib
+
+from warpforge._journal.layout import TraceFolder, list_folder
+
+
+def claim_number(folder: str, limit: int) -> int:
+    """Create the lowest-numbered free subfolder, and return its number."""
+    taken = set(list_folder(folder))
+    for number in range(limit):
+        if f"{number:05d}" not in taken:
+            try:
+                os.mkdir(os.path.join(folder, f"{number:05d}"))
+            except FileExistsError:
+                continue
+            return number
+    raise OSError(errno.EMLINK, f"all {limit} numbers are taken")
+
+
+def agreed_value(trace: TraceFolder, key: str) -> int | None:
+    """What `key` was agreed to be."""
+    for _ in range(200):  # The winner writes just after it creates; the newline says that it has.
+        try:
+            with open(os.path.join(trace.journal, "agreed", key), "rb") as file:
+                digits = file.read(32)
+            if digits.endswith(b"\n"):
+                return int(digits)
+        except (OSError, ValueError):
+            return None
+        time.sleep(0.001)
+    return None
+
+
+def propose_value(trace: TraceFolder, key: str, value: int) -> int:
+    """The agreed value of `key`, which is `value` if there was none."""
+    try:
+        with open(os.path.join(trace.journal, "agreed", key), "xb") as file:
+            file.write(b"%d\n" % value)
+    except OSError:
+        agreed = agreed_value(trace, key)
+        return value if agreed is None else agreed
+    return value
+
+
+def claim_device(trace: TraceFolder, identity: str) -> tuple[int, bool]:
+    """The trace-wide key of a device, and whether this call was the one to claim it."""
+    key = agreed_value(trace, f"device-{identity}")
+    if key is not None:
+        return key, False
+    try:
+        proposal = claim_number(os.path.join(trace.journal, "devices"), 1 << 20)
+    except (
+        OSError
+    ):  # With no room on the disk for a claim, a key far from the claimed ones will do.
+        proposal = 1 << 20 | zlib.crc32(identity.encode()) >> 2
+    key = propose_value(trace, f"device-{identity}", proposal)
+    return key, key == proposal

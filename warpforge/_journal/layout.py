@@ -1,0 +1,142 @@
+"""Where things are in a trace folder, and the making and checking of one."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+
+from warpforge._errors import WarpForgeError, warn
+from warpforge._journal import locks
+from warpforge._schema.events import FORMAT
+
+RAW, COMPRESSED = ".wfj", ".wfz"
+MOST_WRITERS = 1 << 15
+_MARKER = "warpforge.json"
+_SEGMENT = re.compile(r"([0-9]{8})\.wf[jz]")
+
+
+def list_folder(path: str) -> list[str]:
+    """The names in a folder; none if it is not there."""
+    try:
+        return sorted(os.listdir(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+class TraceFolder:
+    """The paths of one trace."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.given = os.fspath(path)
+        self.path = os.path.abspath(self.given)
+        self.journal = os.path.join(self.path, "journal")
+
+    def join(self, *parts: str) -> str:
+        return os.path.join(self.path, *parts)
+
+    def writer(self, slot: int) -> str:
+        return os.path.join(self.journal, f"{slot:05d}")
+
+    def segment(self, slot: int, number: int, suffix: str) -> str:
+        return os.path.join(self.writer(slot), f"{number:08d}{suffix}")
+
+    def slots(self) -> list[int]:
+        names = (name for name in list_folder(self.journal) if re.fullmatch(r"[0-9]{5}", name))
+        return [slot for slot in map(int, names) if slot < MOST_WRITERS]
+
+    def segments(self, slot: int) -> list[int]:
+        matches = map(_SEGMENT.fullmatch, list_folder(self.writer(slot)))
+        return sorted({int(match[1]) for match in matches if match})
+
+    def is_alive(self, slot: int) -> bool:
+        """Whether the writer may yet write more."""
+        return locks.is_held(os.path.join(self.writer(slot), "alive"))
+
+    def check(self) -> None:
+        """Raise unless this is a trace that this version can read."""
+        if not os.path.exists(self.path):
+            raise WarpForgeError(f"{self.given} does not exist")
+        try:
+            with open(self.join(_MARKER), "rb") as file:
+                version = json.loads(file.read(4096))["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise WarpForgeError(
+                f"{self.given} is not a trace: give a folder made by `warpforge run -o`, "
+                f"which holds {_MARKER}"
+            ) from None
+        except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+            version = error
+        if type(version) is not int or version < 1:
+            raise WarpForgeError(
+                f"cannot read the format version in {os.path.join(self.given, _MARKER)}: {version}"
+            )
+        if version > FORMAT:
+            raise WarpForgeError(
+                f"{self.given} has trace format {version}, and this WarpForge reads up to "
+                f"format {FORMAT}: upgrade WarpForge"
+            )
+
+    def create(self, *, overwrite: bool, overwrite_hint: str) -> None:
+        """Make an empty trace. What is in the way is an error; a bad disk is an OSError."""
+        if os.path.lexists(self.path) and not os.path.isdir(self.path):
+            raise WarpForgeError(f"{self.given} is a file: name a new or empty folder")
+        if os.path.exists(self.join(_MARKER)):
+            if not overwrite:
+                raise WarpForgeError(
+                    f"{self.given} already holds a trace: name another folder, or {overwrite_hint}"
+                )
+            self._clear()
+        elif list_folder(self.path):
+            raise WarpForgeError(f"{self.given} holds other files: name a new or empty folder")
+        os.makedirs(self.path, exist_ok=True)
+        try:
+            os.mkdir(self.journal)
+        except FileExistsError:
+            raise WarpForgeError(f"another recording has just taken {self.given}") from None
+        try:
+            for folder in ("agreed", "devices"):
+                os.mkdir(os.path.join(self.journal, folder))
+            with open(os.path.join(self.journal, "unwarned"), "x"):
+                pass
+            with open(self.join(_MARKER), "x") as file:
+                file.write(json.dumps({"format": FORMAT}) + "\n")
+        except OSError:
+            self.remove()
+            raise
+
+    def _clear(self) -> None:
+        if any(self.is_alive(slot) for slot in self.slots()):
+            raise WarpForgeError(f"{self.given} is still being recorded: name another folder")
+        self.remove()
+
+    def remove(self) -> None:
+        """Delete the trace, but nothing else that the user keeps in its folder."""
+        from warpforge._schema.tables import TABLES
+
+        for name in ("journal", "manifest", *TABLES, _MARKER):
+            path = self.join(name)
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            elif os.path.lexists(path):
+                os.unlink(path)
+
+    def mark_stopped(self) -> None:
+        """Tell child processes that outlive a `trace()` block to stop recording."""
+        with contextlib.suppress(OSError), open(os.path.join(self.journal, "stopped"), "w"):
+            pass
+
+    def is_stopped(self) -> bool:
+        return os.path.exists(os.path.join(self.journal, "stopped"))
+
+    def warn_of_disk(self, error: OSError) -> None:
+        """Warn, unless another process of this trace has: the first one removes a marker file."""
+        try:
+            os.unlink(os.path.join(self.journal, "unwarned"))
+        except OSError as failure:
+            if isinstance(failure, FileNotFoundError) and os.path.isdir(self.journal):
+                return
+        warn(
+            f"cannot write to {self.given} ({error.strerror or error}); "
+            "the program runs on, unrecorded until that mends"
+        )

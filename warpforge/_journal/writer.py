@@ -1,0 +1,81 @@
+"""What a journal writer does. The native collector is one; `file_writer` is the other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from warpforge._journal.host import now
+from warpforge._journal.layout import TraceFolder
+from warpforge._schema.events import ENUMS, EVENTS, Event, code
+
+Value = int | str | bytes | None
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def field_values(event: Event, fields: dict[str, Value]) -> tuple[list[int], list[bytes | None]]:
+    """An event's numbers in order, with zero for each text, and then those texts."""
+    numbers: list[int] = []
+    texts: list[bytes | None] = []
+    for field in event.fields:
+        value = fields.get(field.name)
+        if field.type == "text":
+            assert not isinstance(value, int)
+            texts.append(encode_text(value) if isinstance(value, str) else value)
+            value = 0
+        elif field.type in ENUMS and isinstance(value, str):
+            value = code(field.type, value)
+        numbers.append(int(value or 0))
+    return numbers, texts
+
+
+class Writer(ABC):
+    """This process's end of a trace. No method raises for a fault of the disk.
+
+    A span is handled as a token. Tokens only ever rise, also from one recording to the next, so
+    one that is left over from another recording or from a parent process means "no span".
+    """
+
+    trace: TraceFolder
+
+    @abstractmethod
+    def span_begin(
+        self, outer: int, name: bytes, size: int, attributes: bytes | None, otel: bytes | None, /
+    ) -> int:
+        """Open a span inside `outer`, and return its token."""
+
+    @abstractmethod
+    def span_end(self, token: int, outer: int, error: bytes | None, /) -> None: ...
+
+    @abstractmethod
+    def current_span(self) -> int:
+        """The id of the caller's innermost span; 0 for none."""
+
+    @abstractmethod
+    def next_kernel_id(self) -> int: ...
+
+    @abstractmethod
+    def write(
+        self, event: Event, numbers: list[int], texts: Sequence[bytes | None], key: int | None
+    ) -> None:
+        """Append an event. With a `key`, every later segment repeats it."""
+
+    @abstractmethod
+    def drain(self, patience_s: float) -> None:
+        """Wait for the records of device work that has been launched."""
+
+    @abstractmethod
+    def stop(self, patience_s: float) -> None:
+        """End the recording while the process goes on."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's files without touching them."""
+
+    def emit(self, name: str, key: int | None = None, /, **fields: Value) -> None:
+        event = EVENTS[name]
+        self.write(event, *field_values(event, fields), key)
+
+    def lose(self, reason: str, detail: str, count: int = -1) -> None:
+        self.emit("loss", time=now(), count=count, reason=reason, detail=detail)

@@ -1,0 +1,1 @@
+"""Event layouts and table definitions, read from `schemas/`."""

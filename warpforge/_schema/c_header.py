@@ -1,0 +1,59 @@
+"""Writes the event layouts as a C++ header for the collector."""
+
+from warpforge._schema.events import ENUMS, EVENTS, FORMAT, KEPT_VARIABLES, Event
+
+_C_TYPES = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t"}
+_C_TYPES |= {"i": "int32_t", "q": "int64_t"}
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "") or "None"
+
+
+def _struct(event: Event) -> str:
+    name = f"{_camel(event.name)}Event"
+    lines = [f"struct {name} {{", f"  static constexpr uint16_t kKind = {event.id};"]
+    end = 0
+    for field in event.fields:
+        c_type = _camel(field.type) if field.type in ENUMS else _C_TYPES[field.code]
+        lines.append(f"  {c_type} {field.name};")
+        end = field.offset + {"B": 1, "H": 2, "I": 4, "Q": 8}[field.code.upper()]
+    if end < event.layout.size:  # Named padding is zeroed by `{}`, so no stack byte is stored.
+        lines.append(f"  uint8_t padding[{event.layout.size - end}];")
+    return "\n".join([*lines, "};", f"static_assert(sizeof({name}) == {event.layout.size});"])
+
+
+def _text_offsets() -> str:
+    rows = ["{0, {}}"] * (max(event.id for event in EVENTS.values()) + 1)
+    for event in EVENTS.values():
+        offsets = [str(field.offset) for field in event.fields if field.type == "text"]
+        rows[event.id] = f"{{{len(offsets)}, {{{', '.join(offsets)}}}}}"
+    return ", ".join(rows)
+
+
+def c_header() -> str:
+    """The text of `events.h`."""
+    enums = [
+        f"enum class {_camel(name)} : uint8_t {{ {', '.join('k' + _camel(v) for v in values)} }};"
+        for name, values in ENUMS.items()
+    ]
+    most_texts = max(sum(f.type == "text" for f in event.fields) for event in EVENTS.values())
+    variables = ", ".join(f'"{name}"' for name in KEPT_VARIABLES)
+    return "\n".join(
+        [
+            "// Generated from schemas/events.toml.",
+            "#pragma once",
+            "#include <stdint.h>",
+            "namespace wf {",
+            f"constexpr uint32_t kFormat = {FORMAT};",
+            f"constexpr int kKinds = {max(event.id for event in EVENTS.values()) + 1};",
+            f"constexpr int kMostTexts = {most_texts};",
+            f"constexpr int kLargestEvent = {max(e.layout.size for e in EVENTS.values())};",
+            f"constexpr const char* kKeptVariables[] = {{{variables}}};",
+            "struct TextFields { int count; uint8_t offsets[kMostTexts]; };",
+            f"constexpr TextFields kTextFields[kKinds] = {{{_text_offsets()}}};",
+            *enums,
+            *map(_struct, EVENTS.values()),
+            "}  // namespace wf\n",
+        ]
+    )

@@ -1,0 +1,58 @@
+"""The journal's events, from `schemas/events.toml`.
+
+Standard library only: the traced process and the collector's build both load this.
+"""
+
+import struct
+import tomllib
+from typing import NamedTuple
+
+from warpforge._resources import resource
+
+_STRUCT_CODES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q", "i32": "i", "i64": "q", "text": "I"}
+
+
+class Field(NamedTuple):
+    name: str
+    type: str
+    code: str
+    offset: int
+    meaning: str
+
+
+class Event(NamedTuple):
+    name: str
+    id: int
+    stage: int
+    doc: str
+    fields: tuple[Field, ...]
+    layout: struct.Struct
+
+
+def _event(name: str, id: int, stage: int, doc: str, fields: list[list[str]]) -> Event:
+    placed, offset = [], 0
+    for field, kind, meaning in fields:
+        code = "B" if kind in ENUMS else _STRUCT_CODES[kind]
+        size = struct.calcsize(code)
+        if offset % size:
+            raise ValueError(f"{name}.{field} is not aligned: move it before the smaller fields")
+        placed.append(Field(field, kind, code, offset, meaning))
+        offset += size
+    codes = "".join(field.code for field in placed)
+    return Event(name, id, stage, doc, tuple(placed), struct.Struct(f"<{codes}{-offset % 8}x"))
+
+
+with open(resource("schemas", "events.toml"), "rb") as _file:
+    _SOURCE = tomllib.load(_file)
+
+FORMAT: int = _SOURCE["format"]
+ENUMS: dict[str, list[str]] = _SOURCE["enums"]
+ENVIRONMENT: dict[str, list[str]] = _SOURCE["environment"]
+KEPT_VARIABLES = [name for names in ENVIRONMENT.values() for name in names]
+EVENTS = {name: _event(name, **spec) for name, spec in _SOURCE["events"].items()}
+EVENTS_BY_ID = {event.id: event for event in EVENTS.values()}
+
+
+def code(enum: str, value: str) -> int:
+    """The byte that stands for `value`."""
+    return ENUMS[enum].index(value)

@@ -1,0 +1,1 @@
+"""Projects the journal into Arrow and Parquet, and opens the result."""

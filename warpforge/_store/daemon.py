@@ -1,0 +1,31 @@
+"""The projector process of a lone `trace()`. It finishes even if the program is killed."""
+
+import os
+import sys
+import threading
+import time
+
+from warpforge._errors import WarpForgeError
+from warpforge._journal.layout import TraceFolder
+from warpforge._store.projector import follow
+
+
+def main(path: str) -> None:
+    """Project until a byte, or the end of the file, arrives on standard input."""
+    trace, ended = TraceFolder(path), threading.Event()
+
+    def await_end() -> None:
+        if not os.read(0, 1):
+            # A dying process closes this pipe and its journal in no particular order.
+            deadline = time.monotonic() + 2
+            while trace.is_alive(0) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            trace.mark_stopped()
+        ended.set()
+
+    threading.Thread(target=await_end, daemon=True).start()
+    try:
+        follow(trace, ended.wait)
+    except (OSError, WarpForgeError):
+        sys.exit(1)
+    os._exit(0)  # The program is waiting, and there is nothing to tidy.

@@ -1,0 +1,80 @@
+"""Rows of `kernels` and `copies`."""
+
+import numpy as np
+import pyarrow as pa
+
+from warpforge._journal.columns import Array, Columns
+from warpforge._schema.events import code
+from warpforge._store.arrays import Values, batch, enum_labels, labels
+from warpforge._store.calls import Origin
+from warpforge._store.scope import Scope
+from warpforge._store.short_names import short_name
+
+_LAUNCH, _UNKNOWN = code("span_source", "launch"), code("span_source", "unknown")
+
+
+def has_times(work: Columns) -> Array:
+    return np.logical_and(work["start"] > 0, work["end"] >= work["start"])
+
+
+def _shared_columns(scope: Scope, work: Columns, origin: Origin) -> dict[str, Values]:
+    timed, launched = has_times(work), work["correlation"] != 0
+    # The device's clock is fitted to the host's, and the fit can be microseconds out.
+    shift = np.maximum(origin.time - work["start"], 0)
+    span, source = origin.span, origin.span_source
+    if not origin.found.all():
+        own = work.arrays.get("span", np.zeros(len(work), "i8"))
+        span = np.where(origin.found, span, own)
+        source = np.where(origin.found, source, np.where(own, _LAUNCH, _UNKNOWN * launched))
+    in_graph = work["graph"] != 0
+    return {
+        "start_ns": (scope.times(work["start"] + shift), timed),
+        "duration_ns": (work["end"] - work["start"], timed),
+        "start_shift_ns": (shift, timed & (shift > 0)),
+        "device": work["device"],
+        "stream": (work["stream"], launched),
+        "correlation_id": scope.ids(work["correlation"]),
+        "span_id": scope.ids(span),
+        "span_source": enum_labels(source, "span_source"),
+        "process_id": scope.slot,
+        "graph_id": (work["graph"], in_graph),
+        "graph_node_id": (work["graph_node"], in_graph),
+    }
+
+
+def kernel_rows(scope: Scope, kernels: Columns, origin: Origin) -> pa.RecordBatch:
+    has_grid = kernels["grid_x"] != 0
+    shape = {f"{part}_{axis}": f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"}
+    shape |= {
+        "registers_per_thread": "registers",
+        "static_shared_bytes": "static_shared",
+        "dynamic_shared_bytes": "dynamic_shared",
+    }
+    return batch(
+        "kernels",
+        len(kernels),
+        {
+            "kernel_id": scope.ids(kernels["kernel"]),
+            "name": labels(kernels["name"], scope.texts),
+            "short_name": labels(kernels["name"], scope.texts, short_name),
+            "timing": enum_labels(kernels["timing"], "timing"),
+            "backend": enum_labels(kernels["backend"], "backend"),
+            **{column: (kernels[field], has_grid) for column, field in shape.items()},
+            **_shared_columns(scope, kernels, origin),
+        },
+    )
+
+
+def copy_rows(scope: Scope, copies: Columns, origin: Origin) -> pa.RecordBatch:
+    return batch(
+        "copies",
+        len(copies),
+        {
+            "copy_id": scope.ids(copies["copy"]),
+            "direction": enum_labels(copies["direction"], "direction"),
+            "size_bytes": copies["bytes"],
+            "source_memory": enum_labels(copies["from_memory"], "memory"),
+            "destination_memory": enum_labels(copies["to_memory"], "memory"),
+            **_shared_columns(scope, copies, origin),
+        },
+    )

@@ -1,0 +1,90 @@
+"""What has been projected from one writer: its parts, their hashes and their source segments."""
+
+import dataclasses
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from warpforge._journal.atomic import write_atomically
+from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._schema.tables import PROJECTION, TABLES
+from warpforge._store.parts import Part, digest, part_path
+
+
+def manifest_path(root: str, slot: int, suffix: str = ".json") -> str:
+    return os.path.join(root, "manifest", f"{slot:05d}{suffix}")
+
+
+def known_slots(trace: TraceFolder) -> list[int]:
+    """Every writer that has segments or tables."""
+    names = (
+        re.fullmatch(r"([0-9]{5})\.json", name) for name in list_folder(trace.join("manifest"))
+    )
+    projected = {int(match[1]) for match in names if match}
+    return sorted(projected | {slot for slot in trace.slots() if trace.segments(slot)})
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return digest(json.dumps(content, sort_keys=True).encode())
+
+
+@dataclass
+class Manifest:
+    """Parts numbered below `next_part` are final. Part `next_part` is the replaceable tail."""
+
+    projection: int = PROJECTION
+    complete: bool = False  # The writer has ended, and all of it is projected.
+    next_part: int = 0
+    next_segment: int = 0  # The first one that is in no final part.
+    events: int = 0
+    checkpoint_sha256: str = ""
+    parts: list[Part] = field(default_factory=list)
+    gaps: list[list[int]] = field(default_factory=list)  # Runs of absent segments: first, last.
+
+    def final_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.number < self.next_part]
+
+    def checkpoint_path(self, root: str, slot: int) -> str:
+        return manifest_path(root, slot, f"-{self.next_part:06d}.npz")
+
+    def save(self, root: str, slot: int, *, durable: bool) -> None:
+        content = dataclasses.asdict(self) | {"parts": [part._asdict() for part in self.parts]}
+        text = json.dumps(content | {"sha256": _checksum(content)})
+        write_atomically(manifest_path(root, slot), text.encode(), durable=durable)
+
+    @classmethod
+    def load(cls, root: str, slot: int) -> "Manifest | None":
+        """None if it is missing or damaged."""
+        try:
+            with open(manifest_path(root, slot), "rb") as file:
+                content = json.load(file)
+            if content.pop("sha256") != _checksum(content):
+                return None
+            if content["projection"] != PROJECTION:
+                return cls(projection=content["projection"])
+            manifest = cls(**content | {"parts": [Part(**part) for part in content["parts"]]})
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+        # Paths are made from these, so they are not taken on trust.
+        numbers = [manifest.next_part, manifest.next_segment, *(p.number for p in manifest.parts)]
+        sound = all(type(number) is int for number in numbers)
+        return manifest if sound and all(p.table in [*TABLES] for p in manifest.parts) else None
+
+    @classmethod
+    def load_usable(cls, trace: TraceFolder, slot: int) -> "Manifest":
+        """The stored manifest if the files bear it out, and else an empty one."""
+        manifest = cls.load(trace.path, slot)
+        if manifest is None or manifest.projection != PROJECTION:
+            return cls()
+        if manifest.complete and max(trace.segments(slot), default=-1) >= manifest.next_segment:
+            return cls()  # It was a copy of a live trace, and more has been copied since.
+        try:
+            for part in manifest.final_parts():
+                path = part_path(trace.path, part.table, slot, part.number)
+                if os.path.getsize(path) != part.size_bytes:
+                    return cls()
+        except OSError:
+            return cls()
+        return manifest

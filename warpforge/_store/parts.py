@@ -1,0 +1,72 @@
+"""The Parquet files of a trace."""
+
+import hashlib
+import os
+import re
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from warpforge._journal.atomic import write_atomically
+from warpforge._journal.layout import list_folder
+from warpforge._schema.tables import TABLES
+from warpforge._store.arrays import arrow_schema
+
+# With this in every table, a query over one that has no rows still finds its columns.
+EMPTY_PART = "empty.parquet"
+_STATISTICS = {"start_ns", "time_ns", "kernel_id", "span_id", "correlation_id", "process_id"}
+
+
+class Part(NamedTuple):
+    table: str
+    number: int
+    rows: int
+    size_bytes: int
+    sha256: str
+    first_segment: int
+    last_segment: int
+
+
+def part_path(root: str, table: str, slot: int, number: int) -> str:
+    return os.path.join(root, table, f"{slot:05d}-{number:06d}.parquet")
+
+
+def parts_on_disk(root: str, table: str, slot: int) -> list[int]:
+    pattern = re.compile(rf"{slot:05d}-([0-9]{{6}})\.parquet")
+    matches = map(pattern.fullmatch, list_folder(os.path.join(root, table)))
+    return [int(match[1]) for match in matches if match]
+
+
+def encode(table: str, batches: list[pa.RecordBatch]) -> memoryview:
+    """The bytes of a part."""
+    columns = TABLES[table].columns
+    deltas = [column.name for column in columns if column.type in ("serial", "measure")]
+    rows = pa.Table.from_batches(batches, arrow_schema(table, labelled=True))
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        rows.unify_dictionaries(),  # With several dictionaries, Parquet would use none.
+        sink,
+        compression="zstd",
+        use_dictionary=[column.name for column in columns if column.name not in deltas],
+        column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
+        write_statistics=[column.name for column in columns if column.name in _STATISTICS],
+        dictionary_pagesize_limit=16 << 20,
+        write_batch_size=1 << 15,
+        write_page_checksum=True,
+        store_schema=False,  # So that every reader sees plain strings.
+    )
+    return memoryview(sink.getvalue())
+
+
+def digest(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def ensure_tables(root: str, *, renew: bool = False) -> None:
+    """Give each table its folder and its part with no rows."""
+    for table in TABLES:
+        path = os.path.join(root, table, EMPTY_PART)
+        if renew or not os.path.exists(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_atomically(path, encode(table, []), durable=False)

@@ -1,0 +1,129 @@
+"""Folds one writer's events into table rows, a chunk at a time.
+
+What cannot be settled yet (an open span, a launch whose kernel has not run) is carried to the next
+chunk. The carry is small and bounded, so memory does not grow with the length of a run.
+"""
+
+import copy
+import dataclasses
+import io
+import json
+from collections.abc import Iterable
+
+import numpy as np
+
+from warpforge._journal.columns import Columns, Events, no_records
+from warpforge._journal.reader import Loss
+from warpforge._store import calls, device_work, spans
+from warpforge._store.arrays import Rows, batch_of_rows
+from warpforge._store.facts import Facts, Row
+from warpforge._store.scope import Scope
+
+
+class Projection:
+    """`epoch_offset` is used if damage has taken the writer's own."""
+
+    def __init__(self, slot: int, epoch_offset: int | None = None) -> None:
+        self.slot = slot
+        self.facts = Facts()
+        self._spare_offset = epoch_offset
+        no_calls = calls.new_calls(no_records("call_begin"))
+        self._carry = Events({"call_begin": no_calls, "span_begin": no_records("span_begin")})
+
+    def fork(self) -> "Projection":
+        """A copy that can be fed without affecting this one."""
+        twin = copy.copy(self)
+        twin.facts = copy.deepcopy(self.facts)
+        return twin
+
+    def feed(self, events: Events, losses: Iterable[Loss] = ()) -> Rows:
+        """The rows that are final after this chunk."""
+        lost: list[Row] = [
+            {"reason": loss.reason, "count": loss.records, "detail": loss.detail} for loss in losses
+        ]
+        count = sum(size for kind, size in events.counts().items() if kind != "seal")
+        self.facts.events += count
+        offset = self._find_epoch_offset(events)
+        if offset is None:
+            if count:
+                detail = "these events cannot be placed in time, as their clock anchors are gone"
+                lost.append({"reason": "damaged_frame", "count": count, "detail": detail})
+            return self._small_tables({"losses": lost})
+        small = self.facts.update(events)
+        small["losses"] += lost
+        return self._join(events, offset) | self._small_tables(small)
+
+    def tail(self, *, alive: bool) -> Rows:
+        """The rows of what is still carried, as things stand."""
+        scope = Scope(self.slot, self.facts.epoch_offset or 0, self._carry.texts)
+        waiting = self._carry["call_begin"].take(~self._carry["call_begin"]["written"])
+        unconfirmed = int(calls.is_unconfirmed(waiting).sum())
+        rows = self._small_tables(self.facts.closing_rows(alive=alive, unconfirmed=unconfirmed))
+        if len(waiting):
+            rows["api_calls"] = [calls.call_rows(scope, waiting)]
+        if len(self._carry["span_begin"]):
+            rows["spans"] = [spans.span_rows(scope, self._carry["span_begin"])]
+        return rows
+
+    def _find_epoch_offset(self, events: Events) -> int | None:
+        if self.facts.epoch_offset is None:
+            offsets = [*events["segment"]["epoch_offset"], *events["anchor"]["epoch_offset"]]
+            self.facts.epoch_offset = int(offsets[0]) if offsets else self._spare_offset
+        return self.facts.epoch_offset
+
+    def _small_tables(self, tables: dict[str, list[Row]]) -> Rows:
+        return {
+            table: [batch_of_rows(table, [row | {"process_id": self.slot} for row in rows])]
+            for table, rows in tables.items()
+            if rows
+        }
+
+    def _join(self, events: Events, epoch_offset: int) -> Rows:
+        carry = self._carry.with_texts_from(len(events.texts))
+        scope = Scope(self.slot, epoch_offset, events.texts + carry.texts)
+        rows: Rows = {}
+        join = calls.CallJoin(carry["call_begin"], events["call_begin"], events["call_end"])
+        for table, work, make_rows in (
+            ("kernels", events["kernel"], device_work.kernel_rows),
+            ("copies", events["copy"], device_work.copy_rows),
+        ):
+            if len(work):
+                rows[table] = [make_rows(scope, work, join.claim(work))]
+                self.facts.bad_timestamps += len(work) - int(device_work.has_times(work).sum())
+        final_calls, carried_calls = join.split()
+        self.facts.unconfirmed += int(calls.is_unconfirmed(final_calls).sum())
+        ended, still_open = spans.join_spans(
+            carry["span_begin"], events["span_begin"], events["span_end"]
+        )
+        for table, records, to_rows in (
+            ("api_calls", final_calls, calls.call_rows),
+            ("spans", ended, spans.span_rows),
+            ("logs", events["log"], spans.log_rows),
+        ):
+            if len(records):
+                rows[table] = [to_rows(scope, records)]
+        carried = {"call_begin": carried_calls, "span_begin": still_open}
+        self._carry = Events(carried, scope.texts).compacted()
+        return rows
+
+    def checkpoint(self) -> bytes:
+        """Plain arrays and JSON: loading one runs no code."""
+        state = {"facts": dataclasses.asdict(self.facts), "texts": self._carry.texts}
+        arrays = {
+            f"{kind}.{name}": array
+            for kind, records in self._carry.records.items()
+            for name, array in records.arrays.items()
+        }
+        arrays["state"] = np.frombuffer(json.dumps(state).encode(), "u1")
+        out = io.BytesIO()
+        np.savez(out, allow_pickle=False, **arrays)
+        return out.getvalue()
+
+    def restore(self, checkpoint: bytes) -> None:
+        with np.load(io.BytesIO(checkpoint), allow_pickle=False) as arrays:
+            state = json.loads(arrays["state"].tobytes())
+            records = {
+                kind: Columns({name: arrays[f"{kind}.{name}"] for name in records.arrays})
+                for kind, records in self._carry.records.items()
+            }
+        self.facts, self._carry = Facts(**state["facts"]), Events(records, state["texts"])

@@ -1,0 +1,171 @@
+"""Projects every writer of a trace into the trace's own tables, under a lease on each."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from warpforge._errors import WarpForgeError
+from warpforge._journal import locks
+from warpforge._journal.layout import TraceFolder
+from warpforge._schema.tables import PROJECTION, TABLES
+from warpforge._store import parts
+from warpforge._store.manifest import Manifest, known_slots, manifest_path
+from warpforge._store.writer_projector import WriterProjector
+
+# Called with the segments that are done, and the number that there are.
+Progress = Callable[[int, int], None]
+THREADS = 4
+
+
+def no_progress(done: int, total: int) -> None:
+    """For callers that show none."""
+
+
+def ticker(
+    trace: TraceFolder, manifests: dict[int, Manifest], progress: Progress
+) -> Callable[[], None]:
+    """A function to call after each segment that `manifests` have yet to take in."""
+    total = sum(
+        number >= manifest.next_segment
+        for slot, manifest in manifests.items()
+        for number in trace.segments(slot)
+    )
+    done = 0
+
+    def tick() -> None:
+        nonlocal done
+        done += 1
+        progress(done, max(done, total))
+
+    return tick
+
+
+def require_journal(trace: TraceFolder, slot: int) -> None:
+    if not trace.segments(slot):
+        raise WarpForgeError(
+            f"the tables of process {slot} cannot be made again, as {trace.writer(slot)} has no "
+            "segments; they are left as they are"
+        )
+
+
+class Projector:
+    """Raises OSError where the folder cannot be written."""
+
+    def __init__(self, trace: TraceFolder) -> None:
+        self._trace = trace
+        self.pool = ThreadPoolExecutor(THREADS, "warpforge")
+        self._leases: dict[int, int] = {}
+        self._writers: dict[int, WriterProjector] = {}
+        self._complete: set[int] = set()
+        self._prepared = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.pool.shutdown()
+        for slot in list(self._leases):
+            self._release(slot)
+
+    def _prepare(self) -> None:
+        trace = self._trace
+        # A folder from someone else must not be able to steer our writes out of itself.
+        folders = [
+            *map(trace.join, ("manifest", "journal", *TABLES)),
+            *map(trace.writer, trace.slots()),
+        ]
+        if link := next(filter(os.path.islink, folders), None):
+            raise OSError(errno.ELOOP, "a symbolic link is not written through", link)
+        os.makedirs(trace.join("manifest"), exist_ok=True)
+        parts.ensure_tables(trace.path)
+        self._prepared = True
+
+    def _release(self, slot: int) -> None:
+        self._writers.pop(slot, None)
+        os.close(self._leases.pop(slot))
+
+    def lease(self, slot: int, *, wait_s: float = 0) -> bool:
+        if not self._prepared:
+            self._prepare()
+        if slot not in self._leases:
+            lease = locks.acquire(manifest_path(self._trace.path, slot, ".lease"), wait_s=wait_s)
+            if lease is not None:
+                self._leases[slot] = lease
+        return slot in self._leases
+
+    def advance(
+        self,
+        slot: int,
+        *,
+        tail: bool = True,
+        afresh: bool = False,
+        tick: Callable[[], None] = lambda: None,
+    ) -> Manifest:
+        """Bring a leased writer up to date. Its lease is given up once it is complete."""
+        trace = self._trace
+        try:
+            if slot not in self._writers:
+                manifest = Manifest() if afresh else Manifest.load_usable(trace, slot)
+                if manifest.complete:
+                    self._complete.add(slot)
+                    self._release(slot)
+                    return manifest
+                require_journal(trace, slot)
+                stored = Manifest.load(trace.path, slot)
+                if afresh or (stored and stored.projection != PROJECTION):
+                    parts.ensure_tables(trace.path, renew=True)
+                self._writers[slot] = WriterProjector(trace, slot, manifest, trace.path, self.pool)
+            writer = self._writers[slot]
+            writer.advance(tail=tail, progress=tick)
+        except BaseException:
+            if slot in self._leases:
+                self._release(slot)  # The next try starts from the last checkpoint.
+            raise
+        if writer.manifest.complete:
+            self._complete.add(slot)
+            self._release(slot)
+        return writer.manifest
+
+    def step(self, *, tail: bool, wait_s: float = 0, progress: Progress = no_progress) -> None:
+        """Advance every writer that no other projector holds."""
+        if not self._prepared:
+            self._prepare()
+        trace = self._trace
+        slots = [s for s in trace.slots() if s not in self._complete and trace.segments(s)]
+        held = {s: self._writers[s].manifest if s in self._writers else Manifest() for s in slots}
+        tick = ticker(trace, held, progress)
+        for slot in slots:
+            if self.lease(slot, wait_s=wait_s):
+                self.advance(slot, tail=tail, tick=tick)
+
+
+def follow(
+    trace: TraceFolder, ended: Callable[[float], bool], progress: Progress = no_progress
+) -> None:
+    """Project a live trace until `ended(seconds)`, which waits that long at most, says to stop."""
+    with Projector(trace) as projector:
+        next_tail, pause_s = 0.0, 0.0
+        while not ended(pause_s):
+            started = time.monotonic()
+            pause_s = 0.2
+            try:
+                projector.step(tail=started >= next_tail)
+            except (
+                OSError
+            ):  # The journal is what matters on a full disk, and it has its own warning.
+                pause_s = 5.0
+            if started >= next_tail:  # Rewriting tail parts gets a tenth of the time at most.
+                next_tail = started + min(max(2.0, 10 * (time.monotonic() - started)), 30.0)
+        projector.step(tail=True, wait_s=10, progress=progress)
+
+
+def row_counts(trace: TraceFolder) -> dict[str, int]:
+    """The rows of each table, as the manifests have them."""
+    counts = dict.fromkeys(TABLES, 0)
+    for slot in known_slots(trace):
+        for part in (Manifest.load(trace.path, slot) or Manifest()).parts:
+            counts[part.table] += part.rows
+    return counts

@@ -1,0 +1,145 @@
+"""An opened trace."""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from warpforge._errors import WarpForgeError
+from warpforge._journal.layout import TraceFolder
+from warpforge._schema.tables import TABLES, views
+from warpforge._store import parts
+from warpforge._store.arrays import arrow_schema
+from warpforge._store.projector import Progress, no_progress
+from warpforge._store.snapshot import snapshot
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+def _literal(path: str) -> str:
+    """A SQL string that names this one file, whatever DuckDB would take for a pattern."""
+    return "'" + re.sub(r"[*?\[]", r"[\g<0>]", path).replace("'", "''") + "'"
+
+
+class Trace:
+    """The tables of a trace as they were when it was opened. Get one from `warpforge.open`."""
+
+    __module__ = "warpforge"
+
+    def __init__(self, path: str | os.PathLike[str], _progress: Progress = no_progress) -> None:
+        self._folder = TraceFolder(path)
+        self._folder.check()
+        self._cleanup = contextlib.ExitStack()
+        weakref.finalize(self, self._cleanup.close)
+        cleanup = self._cleanup
+
+        @functools.cache
+        def scratch() -> str:
+            folder, owner = tempfile.mkdtemp(prefix="warpforge-"), os.getpid()
+            cleanup.callback(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
+            return folder
+
+        self._scratch = scratch
+        try:
+            self._files = snapshot(self._folder, scratch, _progress)
+        except OSError as error:
+            raise WarpForgeError(f"cannot read {self._folder.given}: {error}") from error
+
+    @property
+    def path(self) -> Path:
+        """The trace's folder."""
+        return Path(self._folder.path)
+
+    def table(self, name: str) -> pa.Table:
+        """A whole table or view, in memory."""
+        if name not in TABLES:
+            names = [view.name for view in views()]
+            if name in names:
+                return self.sql(f"from {name}")
+            raise WarpForgeError(f"no table {name!r}: there are {', '.join([*TABLES, *names])}")
+        tables = [arrow_schema(name).empty_table()]
+        for path in self._files[name]:
+            try:
+                tables.append(pq.ParquetFile(path, page_checksum_verification=True).read())
+            except (OSError, pa.ArrowException) as error:
+                raise self._damaged(path) from error
+        return pa.concat_tables(tables)
+
+    def sql(self, query: str, parameters: Sequence[object] | None = None) -> pa.Table:
+        """Run DuckDB SQL over the tables and views. Each `?` takes one of `parameters`."""
+        with self._stream(query, parameters) as reader:
+            return reader.read_all()
+
+    def close(self) -> None:
+        """Free the connection and any temporary files now, and not when this is collected."""
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<warpforge.Trace {self._folder.path}>"
+
+    def _damaged(self, what: str) -> WarpForgeError:
+        return WarpForgeError(f"{what} is damaged: run `warpforge rebuild {self._folder.given}`")
+
+    @contextlib.contextmanager
+    def _stream(
+        self, query: str, parameters: Sequence[object] | None = None
+    ) -> Iterator[pa.RecordBatchReader]:
+        import duckdb
+
+        with self._database.cursor() as cursor:
+            try:
+                if not cursor.extract_statements(query):
+                    raise WarpForgeError("bad SQL: the query is empty")
+                yield cursor.execute(query, parameters).to_arrow_reader(1 << 16)
+            except BrokenPipeError:
+                raise
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                message = " ".join(str(error).partition("\n\nLINE ")[0].split())
+                raise WarpForgeError(f"bad SQL: {message}") from error
+
+    @functools.cached_property
+    def _database(self) -> "duckdb.DuckDBPyConnection":
+        import duckdb
+
+        database = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "temp_directory": os.path.join(self._scratch(), "spill"),
+            }
+        )
+        self._cleanup.callback(database.close)
+        database.execute("set enable_progress_bar = false; set python_enable_replacements = false")
+        for table, files in self._files.items():
+            if not files:
+                files = [os.path.join(self._scratch(), f"{table}.parquet")]
+                Path(files[0]).write_bytes(parts.encode(table, []))
+            # With hive partitioning, a parent folder named device=x would overwrite that column.
+            source = f"read_parquet([{', '.join(map(_literal, files))}], hive_partitioning = false)"
+            try:
+                database.execute(f"create view {table} as from {source}")
+            except duckdb.Error as error:
+                raise self._damaged(f"the table {table}") from error
+        for view in views():
+            database.execute(f"create view {view.name} as {view.query}")
+        return database
+
+
+def open(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace: finished, still being written, or left by a program that was killed."""
+    return Trace(path)

@@ -1,0 +1,114 @@
+"""Checks every frame and every Parquet file of a trace, and changes nothing."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from warpforge._journal import reader
+from warpforge._journal.layout import TraceFolder
+from warpforge._schema.tables import PROJECTION, TABLES
+from warpforge._store import parts
+from warpforge._store.arrays import arrow_schema
+from warpforge._store.manifest import Manifest, known_slots, manifest_path
+from warpforge._store.projector import Progress, no_progress, ticker
+from warpforge._store.writer_projector import missing_segments
+
+
+@dataclass
+class Verdict:
+    segments: int = 0
+    files: int = 0
+    journal_damage: list[str] = field(default_factory=list)
+    table_damage: list[str] = field(default_factory=list)
+
+
+def _read_segments(trace: TraceFolder, slot: int) -> Iterator[reader.Segment]:
+    alive, numbers = trace.is_alive(slot), trace.segments(slot)
+    for number in numbers:
+        try:
+            if alive:
+                yield reader.read_growing(trace, slot, number)
+            else:
+                yield reader.read_finished(trace, slot, number, last=number == numbers[-1])
+        except FileNotFoundError:  # A spare segment, withdrawn as its writer ended.
+            return
+
+
+def _problem_with(path: Path, table: str, part: parts.Part | None) -> str | None:
+    """A part with no settled hash (the empty one, or a live tail) is read through instead."""
+    try:
+        content = path.read_bytes()
+        if part:
+            return None if parts.digest(content) == part.sha256 else "its hash does not match"
+        if path.name == parts.EMPTY_PART and b"ARROW:schema" not in content:
+            ours = parts.encode(table, []).tobytes()
+            if content != ours and _same_writer(content, ours):
+                return "it differs from what was written"
+        rows = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+    except FileNotFoundError:
+        return "it is missing" if part else None
+    except (OSError, ValueError, pa.ArrowException):
+        return "it cannot be read"
+    return None if rows.schema == arrow_schema(table) else "it has the wrong columns"
+
+
+def _same_writer(theirs: bytes, ours: bytes) -> bool:
+    """Other versions of Arrow write other bytes for the same table."""
+    first, second = (pq.read_metadata(pa.BufferReader(data)).created_by for data in (theirs, ours))
+    return bool(first == second)
+
+
+def _check_tables(trace: TraceFolder, verdict: Verdict) -> None:
+    on_disk = {table: set(Path(trace.join(table)).rglob("*.parquet")) for table in TABLES}
+    manifests = {slot: Manifest.load(trace.path, slot) for slot in known_slots(trace)}
+    for slot, manifest in manifests.items():
+        if manifest is None and os.path.exists(manifest_path(trace.path, slot)):
+            verdict.table_damage.append(f"manifest/{slot:05d}.json: it fails its checksum")
+    if any(manifest and manifest.projection != PROJECTION for manifest in manifests.values()):
+        return  # Another version's tables, which are replaced when the trace is opened.
+    for table, paths in on_disk.items():
+        expected: dict[Path, parts.Part | None] = {Path(trace.join(table, parts.EMPTY_PART)): None}
+        for slot, manifest in manifests.items():
+            settled = {
+                p.number: p for p in (manifest or Manifest()).final_parts() if p.table == table
+            }
+            unsettled = not (manifest and manifest.complete)
+            for number in [*settled, *(parts.parts_on_disk(trace.path, table, slot) * unsettled)]:
+                expected[Path(parts.part_path(trace.path, table, slot, number))] = settled.get(
+                    number
+                )
+        for path in sorted(paths | expected.keys()):
+            verdict.files += path in paths
+            problem: str | None = "no manifest lists it, yet a pattern that reads this table would"
+            if path not in expected or (problem := _problem_with(path, table, expected[path])):
+                verdict.table_damage.append(f"{path.relative_to(trace.path).as_posix()}: {problem}")
+
+
+def verify(trace: TraceFolder, progress: Progress = no_progress) -> Verdict:
+    trace.check()
+    verdict, slots = Verdict(), known_slots(trace)
+    tick = ticker(trace, {slot: Manifest() for slot in slots}, progress)
+    for slot in slots:
+        manifest = Manifest.load(trace.path, slot) or Manifest()
+        losses: list[reader.Loss] = []
+        events = expected = 0
+        for segment in _read_segments(trace, slot):
+            if segment.number > expected:
+                losses.append(missing_segments(slot, expected, segment.number - 1))
+            losses += segment.damage
+            events += sum(n for kind, n in segment.events.counts().items() if kind != "seal")
+            expected = segment.number + 1
+            verdict.segments += 1
+            tick()
+        if expected < manifest.next_segment:
+            losses.append(missing_segments(slot, expected, manifest.next_segment - 1))
+        verdict.journal_damage += [loss.detail for loss in losses]
+        if not losses and events < manifest.events:
+            gone = manifest.events - events
+            verdict.journal_damage.append(f"journal/{slot:05d}: {gone} events are gone")
+    _check_tables(trace, verdict)
+    return verdict
