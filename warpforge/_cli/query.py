@@ -26,6 +26,8 @@ def query(
     from warpforge._cli import query_output
 
     with open_trace(trace) as opened, opened._stream(sql) as batches:
+        if not batches.schema.names and output_format is not Format.json:
+            return
         if output_format is Format.table:
             query_output.print_table(batches)
         else:

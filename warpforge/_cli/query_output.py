@@ -34,7 +34,7 @@ def _rendered(batches: pa.RecordBatchReader, select: str) -> Iterator[pa.Table]:
         for batch in batches:
             if batch.num_rows:
                 database.register("batch", pa.Table.from_batches([batch]).rename_columns(names))
-                yield database.execute(f"select {select} from batch").to_arrow_table()
+                yield database.sql(f"select {select} from batch").to_arrow_table()
 
 
 def _lines(batches: pa.RecordBatchReader, line: str, separator: str) -> Iterator[str]:

@@ -26,4 +26,4 @@ def summary(
     out.print(summary_view(found, trace, rows=8))
     query = next_query(found)
     step = f'{command_line("query", trace)} "{query}"' if query else command_line("doctor")
-    out.print(plain(f"\nNext: {step}", "dim"), soft_wrap=True)
+    out.print(plain(f"Next: {step}", "dim"), soft_wrap=True)

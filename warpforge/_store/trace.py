@@ -106,7 +106,11 @@ class Trace:
             try:
                 if not cursor.extract_statements(query):
                     raise WarpForgeError("bad SQL: the query is empty")
-                yield cursor.execute(query, parameters).to_arrow_reader(1 << 16)
+                result: duckdb.DuckDBPyRelation | None = cursor.sql(query, params=parameters)
+                if result is None:  # A statement such as `copy … to`.
+                    yield pa.RecordBatchReader.from_batches(pa.schema([]), [])
+                else:
+                    yield result.to_arrow_reader(1 << 16)
             except BrokenPipeError:
                 raise
             except (duckdb.Error, pa.ArrowException, OSError) as error:

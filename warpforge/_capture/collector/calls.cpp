@@ -36,7 +36,7 @@ constexpr struct {
     {"cuStreamWaitEvent", Category::kWait},
 };
 
-std::atomic<uint64_t> last_call, latest_correlation, launch_count;
+std::atomic<uint64_t> last_call, latest_correlation, last_launch;
 std::atomic<uint32_t> generation;
 std::atomic<bool> failed;
 
@@ -96,7 +96,7 @@ void leave(const Function& function, const CUpti_CallbackData& call, bool captur
   if (function.returns_status && call.functionReturnValue) event.result = *static_cast<const int*>(call.functionReturnValue);
   event.captured = captured && function.category != Category::kOther;
   if (is_fatal(event.result)) failed = true;
-  if (function.category == Category::kLaunch && !event.result && !captured) launch_count.fetch_add(1, kRelaxed);
+  if (function.category == Category::kLaunch && !event.result && !captured) last_launch.store(event.call, kRelaxed);
   journal::append(event);
 }
 
@@ -108,7 +108,7 @@ CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all) {
     catalogue(CUPTI_CB_DOMAIN_RUNTIME_API, runtime_functions);
     catalogued = true;
   }
-  last_call = launch_count = 0;
+  last_call = last_launch = 0;
   failed = false;
   ++generation;
   for (uint32_t id = 1; id < kMostFunctions; ++id) {
@@ -148,7 +148,8 @@ uint64_t unwrap(uint32_t correlation) {
   return wide;
 }
 
-uint64_t launches() { return launch_count.load(kRelaxed); }
+uint64_t last_entered() { return last_call; }
+uint64_t last_launched() { return last_launch; }
 bool device_has_failed() { return failed; }
 
 Unrecorded::Unrecorded() { ++thread_data.unrecorded; }

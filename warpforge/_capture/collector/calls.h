@@ -18,8 +18,9 @@ void on_graph_node();
 uint64_t unwrap(uint32_t correlation);
 void restart_correlations();
 
-// How many kernel launches have succeeded.
-uint64_t launches();
+// The ids of the last call to be entered, and of the last kernel launch to succeed.
+uint64_t last_entered();
+uint64_t last_launched();
 
 // Whether a call has returned an error after which the context finishes nothing more.
 bool device_has_failed();

@@ -39,12 +39,14 @@ uint64_t window;
 class TheftWatch {
  public:
   void check(uint64_t grace) {
+    // With no buffer out, any launch that begins has to ask us for one.
+    uint64_t launched = calls::last_launched();
     buffers::Progress progress = buffers::progress();
     if (progress.held || progress.requests != requests_) {
       requests_ = progress.requests;
-      launches_ = calls::launches();
+      accounted_for_ = calls::last_entered();
       since_ = 0;
-    } else if (calls::launches() != launches_ && !reported_) {
+    } else if (launched > accounted_for_ && !reported_) {
       if (!since_) since_ = now();
       reported_ = now() - since_ >= grace;
       if (reported_) {
@@ -54,7 +56,7 @@ class TheftWatch {
   }
 
  private:
-  uint64_t requests_ = 0, launches_ = 0, since_ = 0;
+  uint64_t requests_ = 0, accounted_for_ = 0, since_ = 0;
   bool reported_ = false;
 };
 

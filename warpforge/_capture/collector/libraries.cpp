@@ -14,8 +14,9 @@ namespace {
 
 bool loaded;
 
-// CUPTI numbered its versions 19 to 28 through CUDA 12, and as xxyyzz from 13.
-bool is_readable(uint32_t version) { return (version >= 19 && version < 100) || version / 10000 == 13; }
+// CUPTI numbered its versions 18 to 28 through CUDA 12, and as xxyyzz from 13. CUDA 11.8 also says
+// 18, and has the same records.
+bool is_readable(uint32_t version) { return (version >= 18 && version < 100) || version / 10000 == 13; }
 
 bool load_driver() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
@@ -115,7 +116,7 @@ bool load_libraries(char* problem, size_t size) {
     format(nvidia.description, sizeof nvidia.description, "CUPTI %u.%u", version / 10000, version / 100 % 100);
   } else {
     format(nvidia.description, sizeof nvidia.description, "CUPTI API version %u (CUDA %s)", version,
-           version >= 19 ? "12" : "11 or older");
+           version > 18 ? "12" : version == 18 ? "11.8 or 12.0" : "11 or older");
   }
   bool whole = is_readable(version);
 #define WF_FIND(name) whole &= find_symbol(cupti, #name, nvidia.name);

@@ -1,0 +1,77 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.doubles.build import HERE, build_doubles
+from tests.driving import WARPFORGE, execute, need
+from warpforge._resources import COLLECTOR_LIBRARY
+
+settings.register_profile(
+    "repeatable", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("repeatable")
+
+_PRELUDE = "import os, signal, sys, threading, time\n"
+
+
+@pytest.fixture(scope="session")
+def double_environment(tmp_path_factory):
+    need(os.path.exists(COLLECTOR_LIBRARY), "the native collector")
+    path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    return build_doubles(tmp_path_factory.mktemp("doubles")) | {"PYTHONPATH": path}
+
+
+class Stage:
+    """Runs a Python program. Its trace is `self.trace`, which it can name as TRACE."""
+
+    def __init__(self, folder, environment, imports):
+        self.folder, self.trace = folder, folder / "trace"
+        self._environment, self._imports = environment, imports
+
+    def _command(self, code, launcher, flags):
+        script = self.folder / "program.py"
+        header = f"{_PRELUDE}{self._imports}\nTRACE = {str(self.trace)!r}\n"
+        script.write_text(header + textwrap.dedent(code))
+        prefix = [*WARPFORGE, "run", "-o", self.trace, *flags, "--"] if launcher else []
+        return [*prefix, sys.executable, script]
+
+    def run(self, code, *, launcher=True, flags=(), env=None, status=0):
+        command = self._command(code, launcher, flags)
+        result = execute(*command, env=self._environment | (env or {}), cwd=self.folder)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def start(self, code, *, launcher=True):
+        """In a process group of its own. Returns once the program has printed a line."""
+        process = subprocess.Popen(
+            self._command(code, launcher, ()),
+            env=os.environ | {name: str(value) for name, value in self._environment.items()},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        assert process.stdout.readline(), process.stderr.read()
+        return process
+
+
+@pytest.fixture
+def gpu(tmp_path, double_environment):
+    """Programs that use the real collector on the CUDA test double."""
+    return Stage(tmp_path, double_environment, "import warpforge\nfrom gpu_double import *")
+
+
+@pytest.fixture(params=["native", "plain"])
+def cpu(request, tmp_path):
+    """Programs with no GPU, once for each of the two journal writers."""
+    imports = "import warpforge"
+    if request.param == "native":
+        need(os.path.exists(COLLECTOR_LIBRARY), "the native collector")
+    else:
+        imports += "\nfrom warpforge._capture import native\nnative.library_path = lambda: '/none'"
+    return Stage(tmp_path, {}, imports)

@@ -1,0 +1,38 @@
+"""Compiles the test doubles."""
+
+import sys
+from pathlib import Path
+
+from tests.driving import execute, need
+from warpforge._capture import build
+
+HERE = Path(__file__).parent
+
+
+def compile_cpp(*arguments, headers=()):
+    try:
+        command = [*build.compiler(), "-std=c++17", "-O1", "-g", *headers, *build.include_flags()]
+    except build.BuildError as error:
+        need(False, f"a compiler and NVIDIA's headers: {error}")
+    result = execute(*command, *arguments, "-pthread", "-ldl")
+    assert result.returncode == 0, result.stderr
+
+
+def cuda_12_headers():
+    found = [Path(entry, "nvidia/cuda_cupti/include") for entry in sys.path]
+    found = [folder for folder in found if (folder / "cupti_activity.h").exists()]
+    need(found, "the headers of nvidia-cuda-cupti-cu12")
+    return [f"-isystem{found[0]}"]
+
+
+def build_doubles(folder, major=13, flags=()):
+    """The double is one library. Its libcupti is an empty one that leads to it."""
+    shared = ["-shared", "-fPIC", *flags]
+    driver = folder / "libcuda.so.1"
+    headers = cuda_12_headers() if major == 12 else []
+    soname = "-Wl,-soname,libcuda.so.1"
+    compile_cpp(*shared, HERE / "cuda_double.cpp", soname, "-o", driver, headers=headers)
+    cupti = f"libcupti.so.{major}"
+    compile_cpp(*shared, "-Wl,--no-as-needed", driver, f"-Wl,-soname,{cupti}", "-o", folder / cupti)
+    compile_cpp(*shared, HERE / "nvtx_user.cpp", "-o", folder / "libnvtx_user.so")
+    return {"LD_LIBRARY_PATH": folder, "WARPFORGE_CUPTI": folder / cupti}

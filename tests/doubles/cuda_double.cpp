@@ -1,0 +1,368 @@
+// A test double for the CUDA driver and CUPTI together, built on NVIDIA's real headers.
+//
+// It keeps to what was seen of the real pair on an H100: records are placed at the launch and
+// marked incomplete; a flush completes them in place, in order, and hands over only whole buffers;
+// a forced flush hands over the rest with no times; reading the drop count resets it.
+#include "cuda_double.h"
+
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <cupti_driver_cbid.h>
+#include <cupti_runtime_cbid.h>
+#include <cupti_version.h>
+#include <dlfcn.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+namespace {
+
+#if CUPTI_API_VERSION >= 130000
+using Kernel = CUpti_ActivityKernel10;
+using Memcpy = CUpti_ActivityMemcpy6;
+#else
+using Kernel = CUpti_ActivityKernel9;
+using Memcpy = CUpti_ActivityMemcpy5;
+#endif
+using Memset = CUpti_ActivityMemset4;
+constexpr uint32_t kIncomplete = 0x80000000;
+
+#define SETTINGS(X)                                                                              \
+  X(version) X(correlation) X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) \
+  X(drop_count_fails) X(flush_hangs) X(device) X(initialised) X(finalized)
+struct Settings {
+#define FIELD(name) std::atomic<int64_t> name;
+  SETTINGS(FIELD)
+} settings;
+
+struct Pending {
+  CUpti_Activity* record;
+  uint64_t *start, *end;
+  uint64_t start_at, end_at;
+};
+
+struct Buffer {
+  uint8_t* memory;
+  size_t size, used;
+  bool retired;
+  std::deque<Pending> pending;
+};
+
+// Never destroyed, as the collector's exit handler runs among the destructors.
+struct State {
+  std::mutex mutex, flushing;
+  std::list<Buffer> buffers;
+  std::map<int, uint64_t> stream_free_at;
+  std::set<std::string> symbols;
+  size_t dropped = 0;
+  CUpti_BuffersCallbackRequestFunc request = nullptr;
+  CUpti_BuffersCallbackCompleteFunc complete = nullptr;
+}& state = *new State;
+
+std::atomic<CUpti_CallbackFunc> subscriber;
+std::atomic<CUpti_TimestampCallbackFunc> timestamp;
+std::atomic<bool> enabled[4][1024], kinds[128];
+thread_local bool in_launch;
+
+const std::map<uint32_t, const char*>& driver_names = *new std::map<uint32_t, const char*>{
+#define NAME(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
+    NAME(cuLaunchKernel), NAME(cuLaunchHostFunc), NAME(cuGraphLaunch),    NAME(cuMemcpyAsync),
+    NAME(cuMemsetD8_v2),  NAME(cuMemAlloc_v2),    NAME(cuCtxSynchronize), NAME(cuCtxGetCurrent)};
+
+// Like the real one, it keeps the wall clock unless it is given another.
+uint64_t clock_now() {
+  if (auto callback = timestamp.load()) return callback();
+  timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data) {
+  CUpti_CallbackFunc callback = subscriber;
+  if (callback && enabled[domain][id]) callback(nullptr, domain, id, data);
+}
+
+template <typename Body>
+int call(uint32_t id, const char* symbol, Body body) {
+  uint64_t slot = 0;
+  int result = 0;
+  CUpti_CallbackData data{};
+  data.symbolName = symbol;
+  data.correlationId = ++settings.correlation;
+  data.correlationData = &slot;
+  data.functionReturnValue = &result;
+  auto notify_at = [&](CUpti_ApiCallbackSite site) {
+    data.callbackSite = site;
+    in_launch = id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+    notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    in_launch = false;
+  };
+  notify_at(CUPTI_API_ENTER);
+  result = body(data.correlationId);
+  notify_at(CUPTI_API_EXIT);
+  return result;
+}
+
+template <typename Record>
+void enqueue(Record record, CUpti_ActivityKind kind, uint32_t correlation, int stream, int64_t duration) {
+  if (settings.capturing) return notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nullptr);
+  std::lock_guard lock(state.mutex);
+  uint64_t start = std::max(clock_now(), state.stream_free_at[stream]);
+  uint64_t end = state.stream_free_at[stream] = start + duration;
+  if (!kinds[kind] || !state.request) return;
+  Buffer* buffer = state.buffers.empty() ? nullptr : &state.buffers.back();
+  if (!buffer || buffer->retired || buffer->used + sizeof record > buffer->size) {
+    Buffer fresh{};
+    size_t most;
+    in_launch = true;
+    state.request(&fresh.memory, &fresh.size, &most);
+    in_launch = false;
+    if (!fresh.memory) return void(++state.dropped);
+    buffer = &state.buffers.emplace_back(fresh);
+  }
+  record.kind = static_cast<CUpti_ActivityKind>(kind | kIncomplete);
+  record.correlationId = correlation;
+  record.streamId = stream;
+  record.deviceId = settings.device;
+  uint8_t* at = buffer->memory + buffer->used;
+  memcpy(at, &record, sizeof record);
+  buffer->used += sizeof record;
+  bool zero = settings.zero_times;
+  buffer->pending.push_back({reinterpret_cast<CUpti_Activity*>(at), reinterpret_cast<uint64_t*>(at + offsetof(Record, start)),
+                             reinterpret_cast<uint64_t*>(at + offsetof(Record, end)), zero ? 0 : start + settings.skew_ns,
+                             zero ? 0 : end + settings.skew_ns});
+}
+
+Kernel kernel(const char* symbol) {
+  Kernel record{};
+  std::lock_guard lock(state.mutex);
+  record.name = state.symbols.insert(symbol).first->c_str();
+  record.gridX = 70000, record.gridY = 3, record.gridZ = 2;
+  record.blockX = 128, record.blockY = 4, record.blockZ = 1;
+  record.registersPerThread = 40, record.staticSharedMemory = 1024, record.dynamicSharedMemory = 2048;
+  return record;
+}
+
+CUptiResult done(bool = true) { return CUPTI_SUCCESS; }
+
+}  // namespace
+
+extern "C" {
+
+int double_init() {
+  if (settings.initialised) return 0;
+  if (const char* path = getenv("CUDA_INJECTION64_PATH")) {
+    void* library = dlopen(path, RTLD_NOW);
+    if (void* entry = library ? dlsym(library, "InitializeInjection") : nullptr) reinterpret_cast<int (*)()>(entry)();
+  }
+  settings.initialised = 1;
+  notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, nullptr);
+  return 0;
+}
+
+int double_launch(const char* symbol, int64_t duration, int stream) {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, symbol, [&](uint32_t correlation) -> int {
+    if (!settings.launch_error) enqueue(kernel(symbol), CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, stream, duration);
+    return settings.launch_error;
+  });
+}
+
+int double_launch_many(const char* symbol, int64_t duration, int count) {
+  while (count--) double_launch(symbol, duration, 7);
+  return 0;
+}
+
+int double_graph_launch(const char* symbol, int64_t duration, int nodes) {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, nullptr, [&](uint32_t correlation) {
+    Kernel record = kernel(symbol);
+    record.graphId = 5;
+    for (int node = 0; node < nodes; ++node) {
+      record.graphNodeId = 5ull << 32 | node;
+      enqueue(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, 7, duration);
+    }
+    return 0;
+  });
+}
+
+int double_copy(int kind, int from, int to, int64_t bytes) {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuMemcpyAsync, nullptr, [&](uint32_t correlation) {
+    auto fill = [&](auto record, CUpti_ActivityKind activity) {
+      record.copyKind = kind, record.srcKind = from, record.dstKind = to, record.bytes = bytes;
+      enqueue(record, activity, correlation, 7, 1000);
+    };
+    if (kind == CUPTI_ACTIVITY_MEMCPY_KIND_PTOP) {
+      fill(CUpti_ActivityMemcpyPtoP4{}, CUPTI_ACTIVITY_KIND_MEMCPY2);
+    } else {
+      fill(Memcpy{}, CUPTI_ACTIVITY_KIND_MEMCPY);
+    }
+    return 0;
+  });
+}
+
+int double_memset(int64_t bytes) {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuMemsetD8_v2, nullptr, [&](uint32_t correlation) {
+    Memset record{};
+    record.bytes = bytes, record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    enqueue(record, CUPTI_ACTIVITY_KIND_MEMSET, correlation, 7, 1000);
+    return 0;
+  });
+}
+
+int double_malloc() {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, nullptr, [](uint32_t) { return 0; });
+}
+
+int double_synchronize() {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, [](uint32_t) -> int {
+    uint64_t until = 0;
+    {
+      std::lock_guard lock(state.mutex);
+      for (auto [stream, free_at] : state.stream_free_at) until = std::max(until, free_at);
+    }
+    while (!settings.sticky_error && clock_now() < until) usleep(100);
+    return settings.sticky_error;
+  });
+}
+
+void double_set(const char* setting, int64_t value) {
+#define SET(name) \
+  if (!strcmp(setting, #name)) return settings.name.store(value);
+  SETTINGS(SET)
+  abort();
+}
+
+int64_t double_get(const char* setting) {
+#define GET(name) \
+  if (!strcmp(setting, #name)) return settings.name;
+  SETTINGS(GET)
+  abort();
+}
+
+int double_other_tool(int subscribe) {
+  CUpti_SubscriberHandle handle;
+  if (subscribe) return cuptiSubscribe(&handle, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
+  cuptiActivityFlushAll(0);
+  return cuptiActivityRegisterCallbacks(
+      [](uint8_t** buffer, size_t* size, size_t*) { *buffer = static_cast<uint8_t*>(malloc(*size = 1 << 16)); },
+      [](CUcontext, uint32_t, uint8_t*, size_t, size_t) {});
+}
+
+int double_in_launch() { return in_launch; }
+
+CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
+CUresult cuInit(unsigned) { return static_cast<CUresult>(double_init()); }
+CUresult cuCtxGetCurrent(CUcontext*) {
+  if (!settings.initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  return static_cast<CUresult>(call(CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent, nullptr, [](uint32_t) { return 0; }));
+}
+CUresult cuDeviceGetCount(int* count) { return *count = 2, settings.initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  const char* first = getenv("CUDA_VISIBLE_DEVICES");
+  return *device = ordinal + (first ? atoi(first) : 0), CUDA_SUCCESS;
+}
+CUresult cuDeviceGetName(char* name, int size, CUdevice) { return strncpy(name, "Test Double", size), CUDA_SUCCESS; }
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) { return memset(uuid, 0xA0 + device, 16), CUDA_SUCCESS; }
+CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice) { return *bytes = 1ull << 33, CUDA_SUCCESS; }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 12 : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t* version) { return done(*version = settings.version ? settings.version.load() : CUPTI_API_VERSION); }
+CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return done(*text = "CUPTI_ERROR_OF_THE_DOUBLE"); }
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
+  CUpti_CallbackFunc none = nullptr;
+  return subscriber.compare_exchange_strong(none, callback) ? CUPTI_SUCCESS : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+}
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return done(subscriber = nullptr); }
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  return done(enabled[domain][id] = on);
+}
+CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
+  for (auto& domain : enabled) {
+    for (auto& flag : domain) flag = on;
+  }
+  return done();
+}
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || !driver_names.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
+  return done(*name = driver_names.at(id));
+}
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+  std::lock_guard lock(state.mutex);
+  return done((state.request = request) && (state.complete = complete));
+}
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc callback) {
+  std::lock_guard lock(state.mutex);
+  if (kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]) return CUPTI_ERROR_INVALID_OPERATION;
+  state.stream_free_at.clear();
+  return done(timestamp = callback);
+}
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t*, void*) { return done(); }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return done(kinds[kind] = true); }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return done(kinds[kind] = false); }
+
+CUptiResult cuptiActivityFlushAll(uint32_t forced) {
+  while (settings.flush_hangs) usleep(1000);
+  std::lock_guard flushing(state.flushing);
+  std::list<Buffer> whole;
+  CUpti_BuffersCallbackCompleteFunc complete;
+  {
+    std::lock_guard lock(state.mutex);
+    complete = state.complete;
+    uint64_t time = clock_now();
+    for (auto next = state.buffers.begin(); next != state.buffers.end();) {
+      auto buffer = next++;
+      buffer->retired = true;
+      for (bool finished = true; !buffer->pending.empty(); buffer->pending.pop_front()) {
+        Pending& first = buffer->pending.front();
+        finished &= first.end_at <= time;
+        if (!finished && !forced) break;
+        if (finished) *first.start = first.start_at, *first.end = first.end_at;
+        first.record->kind = static_cast<CUpti_ActivityKind>(first.record->kind & ~kIncomplete);
+      }
+      if (buffer->pending.empty()) whole.splice(whole.end(), state.buffers, buffer);
+    }
+  }
+  for (Buffer& buffer : whole) complete(nullptr, 0, buffer.memory, buffer.size, buffer.used);
+  return done();
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Activity** record) {
+  uint8_t* next = buffer;
+  if (*record) {
+    CUpti_ActivityKind kind = (*record)->kind;
+    next = reinterpret_cast<uint8_t*>(*record) + (kind == CUPTI_ACTIVITY_KIND_MEMSET    ? sizeof(Memset)
+                                                  : kind == CUPTI_ACTIVITY_KIND_MEMCPY  ? sizeof(Memcpy)
+                                                  : kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? sizeof(CUpti_ActivityMemcpyPtoP4)
+                                                                                        : sizeof(Kernel));
+  }
+  if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  uint32_t kind = reinterpret_cast<CUpti_Activity*>(next)->kind;
+  if (!kind || kind & kIncomplete) return CUPTI_ERROR_INVALID_KIND;
+  return done(*record = reinterpret_cast<CUpti_Activity*>(next));
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  if (settings.drop_count_fails) return CUPTI_ERROR_UNKNOWN;
+  std::lock_guard lock(state.mutex);
+  *dropped = state.dropped;
+  return done(state.dropped = 0);
+}
+
+CUptiResult cuptiFinalize() {
+  ++settings.finalized;
+  cuptiEnableAllDomains(0, nullptr);
+  return cuptiUnsubscribe(nullptr);
+}
+
+}  // extern "C"
