@@ -38,7 +38,7 @@ constexpr uint32_t kIncomplete = 0x80000000;
 
 #define SETTINGS(X)                                                                              \
   X(version) X(correlation) X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) \
-  X(drop_count_fails) X(flush_hangs) X(device) X(initialised) X(finalized)
+  X(drop_count_fails) X(flush_hangs) X(device) X(return_delay_us) X(initialised) X(finalized)
 struct Settings {
 #define FIELD(name) std::atomic<int64_t> name;
   SETTINGS(FIELD)
@@ -78,6 +78,10 @@ const std::map<uint32_t, const char*>& driver_names = *new std::map<uint32_t, co
     NAME(cuLaunchKernel), NAME(cuLaunchHostFunc), NAME(cuGraphLaunch),    NAME(cuMemcpyAsync),
     NAME(cuMemsetD8_v2),  NAME(cuMemAlloc_v2),    NAME(cuCtxSynchronize), NAME(cuCtxGetCurrent)};
 
+// The mark makes a value that the enum does not have.
+uint32_t kind_of(const void* record) { return *static_cast<const uint32_t*>(record); }
+void set_kind(void* record, uint32_t kind) { memcpy(record, &kind, sizeof kind); }
+
 // Like the real one, it keeps the wall clock unless it is given another.
 uint64_t clock_now() {
   if (auto callback = timestamp.load()) return callback();
@@ -108,6 +112,7 @@ int call(uint32_t id, const char* symbol, Body body) {
   };
   notify_at(CUPTI_API_ENTER);
   result = body(data.correlationId);
+  if (settings.return_delay_us) usleep(settings.return_delay_us);
   notify_at(CUPTI_API_EXIT);
   return result;
 }
@@ -129,7 +134,7 @@ void enqueue(Record record, CUpti_ActivityKind kind, uint32_t correlation, int s
     if (!fresh.memory) return void(++state.dropped);
     buffer = &state.buffers.emplace_back(fresh);
   }
-  record.kind = static_cast<CUpti_ActivityKind>(kind | kIncomplete);
+  set_kind(&record, kind | kIncomplete);
   record.correlationId = correlation;
   record.streamId = stream;
   record.deviceId = settings.device;
@@ -328,7 +333,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t forced) {
         finished &= first.end_at <= time;
         if (!finished && !forced) break;
         if (finished) *first.start = first.start_at, *first.end = first.end_at;
-        first.record->kind = static_cast<CUpti_ActivityKind>(first.record->kind & ~kIncomplete);
+        set_kind(first.record, kind_of(first.record) & ~kIncomplete);
       }
       if (buffer->pending.empty()) whole.splice(whole.end(), state.buffers, buffer);
     }
@@ -347,7 +352,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Acti
                                                                                         : sizeof(Kernel));
   }
   if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
-  uint32_t kind = reinterpret_cast<CUpti_Activity*>(next)->kind;
+  uint32_t kind = kind_of(next);
   if (!kind || kind & kIncomplete) return CUPTI_ERROR_INVALID_KIND;
   return done(*record = reinterpret_cast<CUpti_Activity*>(next));
 }

@@ -39,17 +39,19 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = app(prog_name="warpforge", standalone_mode=False)
+        # Not `app()`, which would exit with 1, our "a check failed", on a closed pipe.
+        command = typer.main.get_command(app)
+        with command.make_context("warpforge", sys.argv[1:]) as context:
+            status = command.invoke(context)
         sys.stdout.flush()
-    except WarpForgeError as error:
-        say(str(error))
-        status = 2
+    except typer.Exit as request:
+        status = request.exit_code
     except BrokenPipeError:  # As in `warpforge query … | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt:
         status = 130
-    except OSError as error:
+    except (WarpForgeError, OSError) as error:
         say(str(error))
         status = 2
     except Exception as error:

@@ -1,6 +1,7 @@
 """The Parquet files of a trace."""
 
 import hashlib
+import json
 import os
 import re
 from typing import NamedTuple
@@ -63,10 +64,20 @@ def digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def empty_hashes_path(root: str) -> str:
+    return os.path.join(root, "manifest", "empty.json")
+
+
 def ensure_tables(root: str, *, renew: bool = False) -> None:
     """Give each table its folder and its part with no rows."""
-    for table in TABLES:
-        path = os.path.join(root, table, EMPTY_PART)
-        if renew or not os.path.exists(path):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            write_atomically(path, encode(table, []), durable=False)
+    paths = {table: os.path.join(root, table, EMPTY_PART) for table in TABLES}
+    if not renew and all(map(os.path.exists, [*paths.values(), empty_hashes_path(root)])):
+        return
+    hashes = {}
+    for table, path in paths.items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        content = encode(table, [])
+        write_atomically(path, content, durable=False)
+        hashes[table] = digest(content)
+    os.makedirs(os.path.dirname(empty_hashes_path(root)), exist_ok=True)
+    write_atomically(empty_hashes_path(root), json.dumps(hashes).encode(), durable=False)

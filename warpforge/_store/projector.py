@@ -79,7 +79,6 @@ class Projector:
         ]
         if link := next(filter(os.path.islink, folders), None):
             raise OSError(errno.ELOOP, "a symbolic link is not written through", link)
-        os.makedirs(trace.join("manifest"), exist_ok=True)
         parts.ensure_tables(trace.path)
         self._prepared = True
 

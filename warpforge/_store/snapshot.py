@@ -1,7 +1,6 @@
 """Finds, or makes, the Parquet files that hold all of a trace as it is now."""
 
 import contextlib
-import os
 from collections.abc import Callable
 
 from warpforge._journal.layout import TraceFolder
@@ -32,7 +31,6 @@ def snapshot(
                     if not trace.is_alive(slot) and projector.lease(slot):
                         manifests[slot] = projector.advance(slot, tick=tick)
                         continue
-                os.makedirs(os.path.join(scratch(), "manifest"), exist_ok=True)
                 parts.ensure_tables(scratch())
                 manifest = Manifest.load_usable(trace, slot)
                 if not manifest.complete:

@@ -1,5 +1,6 @@
 """Checks every frame and every Parquet file of a trace, and changes nothing."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -38,28 +39,29 @@ def _read_segments(trace: TraceFolder, slot: int) -> Iterator[reader.Segment]:
             return
 
 
-def _problem_with(path: Path, table: str, part: parts.Part | None) -> str | None:
-    """A part with no settled hash (the empty one, or a live tail) is read through instead."""
+def _problem_with(path: Path, table: str, sha256: str | None) -> str | None:
+    """A live tail part has no settled hash, and is read through instead."""
     try:
         content = path.read_bytes()
-        if part:
-            return None if parts.digest(content) == part.sha256 else "its hash does not match"
-        if path.name == parts.EMPTY_PART and b"ARROW:schema" not in content:
-            ours = parts.encode(table, []).tobytes()
-            if content != ours and _same_writer(content, ours):
-                return "it differs from what was written"
+        if sha256:
+            return None if parts.digest(content) == sha256 else "its hash does not match"
         rows = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
     except FileNotFoundError:
-        return "it is missing" if part else None
+        return "it is missing" if sha256 else None
     except (OSError, ValueError, pa.ArrowException):
         return "it cannot be read"
     return None if rows.schema == arrow_schema(table) else "it has the wrong columns"
 
 
-def _same_writer(theirs: bytes, ours: bytes) -> bool:
-    """Other versions of Arrow write other bytes for the same table."""
-    first, second = (pq.read_metadata(pa.BufferReader(data)).created_by for data in (theirs, ours))
-    return bool(first == second)
+def _empty_part_hashes(trace: TraceFolder, verdict: Verdict) -> dict[str, str]:
+    try:
+        stored = json.loads(Path(parts.empty_hashes_path(trace.path)).read_bytes())
+        return {table: str(stored[table]) for table in TABLES}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        verdict.table_damage.append("manifest/empty.json: it cannot be read")
+        return {}
 
 
 def _check_tables(trace: TraceFolder, verdict: Verdict) -> None:
@@ -70,17 +72,16 @@ def _check_tables(trace: TraceFolder, verdict: Verdict) -> None:
             verdict.table_damage.append(f"manifest/{slot:05d}.json: it fails its checksum")
     if any(manifest and manifest.projection != PROJECTION for manifest in manifests.values()):
         return  # Another version's tables, which are replaced when the trace is opened.
+    empty_hashes = _empty_part_hashes(trace, verdict)
     for table, paths in on_disk.items():
-        expected: dict[Path, parts.Part | None] = {Path(trace.join(table, parts.EMPTY_PART)): None}
-        for slot, manifest in manifests.items():
-            settled = {
-                p.number: p for p in (manifest or Manifest()).final_parts() if p.table == table
-            }
-            unsettled = not (manifest and manifest.complete)
-            for number in [*settled, *(parts.parts_on_disk(trace.path, table, slot) * unsettled)]:
-                expected[Path(parts.part_path(trace.path, table, slot, number))] = settled.get(
-                    number
-                )
+        expected = {Path(trace.join(table, parts.EMPTY_PART)): empty_hashes.get(table)}
+        for slot, stored in manifests.items():
+            manifest = stored or Manifest()
+            settled = {p.number: p.sha256 for p in manifest.final_parts() if p.table == table}
+            tails = [] if manifest.complete else parts.parts_on_disk(trace.path, table, slot)
+            for number in [*settled, *tails]:
+                path = Path(parts.part_path(trace.path, table, slot, number))
+                expected[path] = settled.get(number)
         for path in sorted(paths | expected.keys()):
             verdict.files += path in paths
             problem: str | None = "no manifest lists it, yet a pattern that reads this table would"

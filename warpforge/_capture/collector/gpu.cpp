@@ -42,8 +42,8 @@ class TheftWatch {
     // With no buffer out, any launch that begins has to ask us for one.
     uint64_t launched = calls::last_launched();
     buffers::Progress progress = buffers::progress();
-    if (progress.held || progress.requests != requests_) {
-      requests_ = progress.requests;
+    if (progress.held || progress.requests + progress.records != traffic_) {
+      traffic_ = progress.requests + progress.records;
       accounted_for_ = calls::last_entered();
       since_ = 0;
     } else if (launched > accounted_for_ && !reported_) {
@@ -56,7 +56,7 @@ class TheftWatch {
   }
 
  private:
-  uint64_t requests_ = 0, accounted_for_ = 0, since_ = 0;
+  uint64_t traffic_ = 0, accounted_for_ = 0, since_ = 0;
   bool reported_ = false;
 };
 

@@ -155,6 +155,7 @@ class Module {
 WF_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table) {
   auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
   if (!callbacks) return 0;
+  recording::join_from_environment();  // First: other threads call each function once it is bound.
   using Narrow = const char*;
   using Wide = const wchar_t*;
   using Event = const nvtxEventAttributes_t*;
@@ -180,7 +181,6 @@ WF_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table
   domains.bind(NVTX_CBID_CORE2_DomainRegisterStringW, &register_string<Wide>);
   domains.bind(NVTX_CBID_CORE2_DomainCreateA, &create_domain<Narrow>);
   domains.bind(NVTX_CBID_CORE2_DomainCreateW, &create_domain<Wide>);
-  recording::join_from_environment();
   return 1;
 }
 

@@ -1,0 +1,91 @@
+"""The collector under sanitizers, and what it asks of the allocator and of the system."""
+
+import platform
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.doubles.build import HERE, build_doubles, compile_cpp
+from tests.driving import execute, losses, need, rows, value
+from warpforge._capture import build
+from warpforge._journal.layout import TraceFolder
+from warpforge._resources import COLLECTOR_LIBRARY
+
+
+def new_trace(path):
+    TraceFolder(path).create(overwrite=False, overwrite_hint="")
+    return path
+
+
+def stress_program(folder, library, flags=()):
+    env = build_doubles(folder, flags=flags)
+    source, driver = Path(__file__).with_name("stress.cpp"), folder / "libcuda.so.1"
+    compile_cpp(*flags, "-rdynamic", source, HERE / "nvtx_user.cpp", driver, "-o", folder / "stress")
+    env |= {"CUDA_INJECTION64_PATH": library, "NVTX_INJECTION64_PATH": library}
+
+    def run(trace, *arguments):
+        # Older sanitizers cannot cope with the address randomisation of newer kernels.
+        fixed = ["setarch", platform.machine(), "-R"]
+        prefix = fixed if shutil.which("setarch") and not execute(*fixed, "true").returncode else []
+        command = [*prefix, folder / "stress", *arguments]
+        result = execute(*command, env=env | {"WARPFORGE_TRACE": new_trace(trace)})
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_the_sanitizers_find_nothing(tmp_path, double_environment, sanitizer):
+    flags = [f"-fsanitize={sanitizer}", "-g"]
+    (tmp_path / "probe.cpp").write_text("int main() {}")
+    probe = execute(*build.compiler(), *flags, tmp_path / "probe.cpp", "-o", tmp_path / "probe")
+    need(probe.returncode == 0, f"the compiler's {sanitizer} sanitizer")
+    library = tmp_path / "collector.so"
+    build.build(str(library), flags)
+    run = stress_program(tmp_path, library, flags)
+    run(tmp_path / "threads", "threads")
+    counts = "select (select count(*) from kernels), (select count(*) from spans), count(*) from logs"
+    assert rows(tmp_path / "threads", counts) == [(4 * 2000 * 15, 4 * 2000 * 2, 4 * 2000)]
+    assert losses(tmp_path / "threads") == {}
+    later = [new_trace(tmp_path / "later" / str(number)) for number in range(8)]
+    run(tmp_path / "first", "restarts", tmp_path / "later", len(later))
+    for trace in later:
+        assert value(trace, "select count(*) = count(distinct kernel_id) from kernels")
+        assert "damaged_frame" not in losses(trace)
+
+
+def test_a_launch_allocates_nothing(tmp_path, double_environment):
+    run = stress_program(tmp_path, COLLECTOR_LIBRARY)
+    assert run(tmp_path / "trace", "allocations") == "0\n"
+    assert len(TraceFolder(tmp_path / "trace").segments(0)) > 2  # It went through rotations.
+
+
+def test_memory_does_not_grow_with_the_length_of_a_run(gpu):
+    result = gpu.run("""
+        import re
+        def peak(pid):
+            return re.search(r"VmHWM:\\s*(\\d+)", open(f"/proc/{pid}/status").read())[1]
+        init()
+        for steps in (600, 2400):
+            for step in range(steps):
+                with warpforge.span(f"step {step}"):
+                    launch_many(1000)
+                time.sleep(0.002)
+            print(peak("self"), peak(os.getppid()))
+    """)
+    early, late = ([int(kb) / 1000 for kb in line.split()] for line in result.stdout.splitlines())
+    # Keeping even 40 bytes of each later kernel would take 96 MB.
+    assert late[0] - early[0] < 40
+    assert late[1] - early[1] < 90
+    assert value(gpu.trace, "select count(*) from kernels") == 3_000_000
+
+
+def test_the_collector_needs_only_libc(double_environment):
+    need(shutil.which("readelf"), "readelf")
+    needed = re.findall(r"NEEDED.*\[(.*)\]", execute("readelf", "-d", COLLECTOR_LIBRARY).stdout)
+    assert needed
+    assert all(re.match(r"(libc|libdl|libpthread)\.so|ld-linux", name) for name in needed)
+    assert build.platform_tag(COLLECTOR_LIBRARY).startswith("manylinux_2_17_")
