@@ -1,6 +1,6 @@
 """What WarpForge costs on the CPU: a span beside opentelemetry-sdk's, and projection.
 
-    python benchmarks/host_costs.py
+python benchmarks/host_costs.py
 """
 
 import os
@@ -60,7 +60,7 @@ def spans(folder: Path) -> None:
 def tiled(kind: str, records: np.ndarray, size: int) -> Callable[[int, int], bytes]:
     """Gives any stretch of an endless repetition of `records`, with ids and times that go on."""
     words = records.view("<i8").reshape(-1, size // 8)
-    rising = {"kernel": 1 << 20, "call": 1 << 20, "correlation": 1 << 20}
+    rising = dict.fromkeys(("kernel", "copy", "call", "correlation"), 1 << 20)
     rising |= dict.fromkeys(("time", "start", "end"), 1 << 34)
 
     def stretch(first: int, count: int) -> bytes:
@@ -83,7 +83,7 @@ def long_journal(path: Path) -> None:
     segments = [reader.read_finished(sample, 1, n, last=False) for n in sample.segments(1)]
     source = max(segments, key=lambda segment: len(segment.events["kernel"]))
     payloads = {key: np.concatenate(parts) for key, parts in source.payloads.items()}
-    busy = {EVENTS[kind].id: kind for kind in ("kernel", "call_begin", "call_end")}
+    busy = {EVENTS[kind].id: kind for kind in ("kernel", "copy", "call_begin", "call_end")}
     once = {EVENTS[kind].id for kind in ("segment", "text", "process", "anchor", "end", "seal")}
     for number in range(KERNELS // KERNELS_A_SEGMENT + 1):
         out: list[bytes] = []
@@ -99,7 +99,7 @@ def long_journal(path: Path) -> None:
 
 
 def projection(folder: Path) -> None:
-    """All of it: checksums, joins, Parquet for kernels and calls, compressing the journal, fsync."""
+    """All of it: checksums, joins, Parquet for every table, compressing the journal, fsync."""
     long_journal(folder / "journal")
     rates = []
     for _ in range(5):

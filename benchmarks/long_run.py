@@ -1,6 +1,6 @@
 """Memory over a long run, and the time from a program's end to a trace that answers queries.
 
-    python benchmarks/long_run.py
+python benchmarks/long_run.py
 """
 
 import json
@@ -71,14 +71,16 @@ def main() -> None:
         for workload in ("storm", "graph"):
             ended = launch(run, workload, [1_000_000], None)["ended"]
             kernels = f"'{trace}/kernels/**/*.parquet'"
-            [(count, _)] = duckdb.sql(f"select count(*), sum(duration_ns) from {kernels}").fetchall()
+            [(count, _)] = duckdb.sql(
+                f"select count(*), sum(duration_ns) from {kernels}"
+            ).fetchall()
             answered = time.time()
             [(exited,)] = duckdb.sql(
                 f"select (start_ns + duration_ns) / 1e9 from '{trace}/processes/*.parquet' "
                 "where role = 'launcher'"
             ).fetchall()
             print(
-                f"WarpForge, {workload}, {count:,} kernels: DuckDB answers {answered - exited:.2f} s "
+                f"WarpForge, {workload}, {count:,} kernels: queried {answered - exited:.2f} s "
                 f"after the program's exit, and {answered - ended:.2f} s after its last line"
             )
 

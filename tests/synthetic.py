@@ -25,12 +25,12 @@ def training(path, steps=30, launches=8, segment_bytes=6000, close=True):
     """Small segments, and kernels that come a step after their launches, so joins cross them."""
     with mock.patch.object(file_writer, "SEGMENT_BYTES", segment_bytes):
         writer, call, late = new_writer(path), 0, []
-        whole = writer.span_begin(0, b"run", 3, None, None)
+        whole = writer.span_begin(0, b"run", None, None)
         for step in range(steps + 1):
             for number, time in late:
                 name = f"void kernel<{number % 5}>(int)"
                 gpu_kernel(writer, name, time + 9, time + 10 + number, correlation=number)
-            late, span = [], writer.span_begin(whole, b"step", 4, b'{"step": %d}' % step, None)
+            late, span = [], writer.span_begin(whole, b"step", b'{"step": %d}' % step, None)
             for _ in range(launches if step < steps else 0):
                 call += 1
                 late.append((call, now()))

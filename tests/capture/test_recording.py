@@ -1,5 +1,6 @@
 """`trace()`, its subscribers, and the CPU backend."""
 
+import contextlib
 import threading
 
 import duckdb
@@ -20,8 +21,8 @@ def test_the_cpu_backend_computes_and_times_each_call(cpu):
     """)
     assert rows(
         cpu.trace,
-        """select k.name, timing, d.backend, k.duration_ns > 0, k.duration_ns < s.duration_ns, stream
-        from kernels k join devices d using (device) left join spans s using (span_id)
+        """select k.name, timing, d.backend, k.duration_ns > 0, k.duration_ns < s.duration_ns,
+        stream from kernels k join devices d using (device) left join spans s using (span_id)
         order by kernel_id""",
     ) == [("matmul", "host", "cpu", True, True, None), ("add", "host", "cpu", True, None, None)]
     assert value(cpu.trace, "select count(*) from gpu_busy") == 0
@@ -73,13 +74,15 @@ def test_under_run_a_block_joins_that_recording(cpu):
 
 
 def test_a_span_left_over_from_one_recording_is_no_parent_in_the_next(tmp_path):
-    straddler = warpforge.span("straddler")
+    straddler = contextlib.ExitStack()
     with warpforge.trace(tmp_path / "a"):
-        straddler.__enter__()
+        straddler.enter_context(warpforge.span("straddler"))
     with warpforge.trace(tmp_path / "b"), warpforge.span("fresh"):
-        straddler.__exit__(None, None, None)
+        straddler.close()
     assert rows(tmp_path / "a", "select name, state from spans") == [("straddler", "open")]
-    assert rows(tmp_path / "b", "select name, parent_id, error from spans") == [("fresh", None, None)]
+    assert rows(tmp_path / "b", "select name, parent_id, error from spans") == [
+        ("fresh", None, None)
+    ]
 
 
 def test_a_trace_is_replaced_only_when_asked_and_other_files_never(tmp_path):
@@ -123,7 +126,8 @@ def test_a_subscriber_sees_the_same_joins_as_the_tables(gpu):
         init()
         with warpforge.trace(TRACE) as recording:
             found = []
-            listener = threading.Thread(target=lambda: found.append(recording.subscribe().read_all()))
+            stream = recording.subscribe()
+            listener = threading.Thread(target=lambda: found.append(stream.read_all()))
             listener.start()
             for step in range(100):
                 with warpforge.span("step"):

@@ -19,7 +19,8 @@ def test_spans_nest_and_keep_their_attributes(cpu):
             def __str__(self): raise RuntimeError
         loop = []; loop.append(loop)
         with warpforge.span("outer", name="n", batch=3, rate=0.5, tags=["a", None]):
-            with warpforge.span("odd", nan=float("nan"), rude=Rude(), loop=loop, fine=numpy.int64(7),
+            with warpforge.span("odd", nan=float("nan"), rude=Rude(), loop=loop,
+                                fine=numpy.int64(7),
                                 array=numpy.zeros((2, 3)), path=pathlib.Path("p"), half="\\ud800"):
                 pass
     """)
@@ -27,8 +28,13 @@ def test_spans_nest_and_keep_their_attributes(cpu):
     outer, odd = rows(cpu.trace, "select attributes, start_ns, duration_ns from spans order by 2")
     assert json.loads(outer[0]) == {"name": "n", "batch": 3, "rate": 0.5, "tags": ["a", None]}
     assert json.loads(odd[0]) == {
-        **{"nan": "nan", "rude": "<Rude>", "loop": "[[...]]", "fine": 7},
-        **{"array": "ndarray(2, 3)", "path": "p", "half": "\ud800"},
+        "nan": "nan",
+        "rude": "<Rude>",
+        "loop": "[[...]]",
+        "fine": 7,
+        "array": "ndarray(2, 3)",
+        "path": "p",
+        "half": "\ud800",
     }
     assert odd[1] + odd[2] <= outer[1] + outer[2]
 

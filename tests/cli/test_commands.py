@@ -84,12 +84,15 @@ def test_run_notes_the_commit_and_ci_job(tmp_path):
 
 
 def test_json_is_one_array_of_exact_values(trace):
-    query = """select sum(start_ns) as total, 'nan'::double as odd, 0.25::double as "it's", [1] as l,
-        null as l from kernels"""
+    query = """select sum(start_ns) as total, 'nan'::double as odd, 0.25::double as "it's",
+        [1] as l, null as l from kernels"""
     assert json.loads(cli("query", trace, query, "--format", "json").stdout) == [
         {
             "total": int(value(trace, "select sum(start_ns) from kernels")),
-            **{"odd": None, "it's": 0.25, "l": [1], "l_": None},
+            "odd": None,
+            "it's": 0.25,
+            "l": [1],
+            "l_": None,
         }
     ]
     many = cli("query", trace, "from range(100000) r(n)", "--format", "json").stdout
@@ -113,7 +116,9 @@ def test_a_long_table_says_that_it_is_cut(trace):
 
 
 def test_a_closed_pipe_is_no_error(trace):
-    command = f"{sys.executable} -m warpforge query {trace} 'from range(9999999)' --format csv | head -1"
+    command = (
+        f"{sys.executable} -m warpforge query {trace} 'from range(9999999)' --format csv | head -1"
+    )
     result = execute("bash", "-o", "pipefail", "-c", command)
     assert (result.returncode, result.stdout, result.stderr) == (0, "range\n", "")
 

@@ -93,7 +93,8 @@ def test_the_backward_pass_belongs_to_the_span_that_called_it(gpu):
                 cuda.double_memset(1)
                 loading.set(); finished.wait()
         def on_thread(*arguments):
-            thread = threading.Thread(target=autograd, args=arguments); thread.start(); thread.join()
+            thread = threading.Thread(target=autograd, args=arguments)
+            thread.start(); thread.join()
         loading, finished = threading.Event(), threading.Event()
         with warpforge.span("backward"):
             launch("seed")

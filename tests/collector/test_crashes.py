@@ -146,7 +146,11 @@ def test_the_program_outlives_a_killed_launcher_and_is_still_recorded(gpu):
 
 def kernels_in_parquet(trace):
     try:
-        return duckdb.connect().sql(f"select count(*) from '{trace}/kernels/**/*.parquet'").fetchall()[0][0]
+        return (
+            duckdb.connect()
+            .sql(f"select count(*) from '{trace}/kernels/**/*.parquet'")
+            .fetchall()[0][0]
+        )
     except duckdb.Error:  # Not there yet, or replaced between two reads.
         return None
 

@@ -22,7 +22,9 @@ def new_trace(path):
 def stress_program(folder, library, flags=()):
     env = build_doubles(folder, flags=flags)
     source, driver = Path(__file__).with_name("stress.cpp"), folder / "libcuda.so.1"
-    compile_cpp(*flags, "-rdynamic", source, HERE / "nvtx_user.cpp", driver, "-o", folder / "stress")
+    compile_cpp(
+        *flags, "-rdynamic", source, HERE / "nvtx_user.cpp", driver, "-o", folder / "stress"
+    )
     env |= {"CUDA_INJECTION64_PATH": library, "NVTX_INJECTION64_PATH": library}
 
     def run(trace, *arguments):
@@ -47,7 +49,9 @@ def test_the_sanitizers_find_nothing(tmp_path, double_environment, sanitizer):
     build.build(str(library), flags)
     run = stress_program(tmp_path, library, flags)
     run(tmp_path / "threads", "threads")
-    counts = "select (select count(*) from kernels), (select count(*) from spans), count(*) from logs"
+    counts = (
+        "select (select count(*) from kernels), (select count(*) from spans), count(*) from logs"
+    )
     assert rows(tmp_path / "threads", counts) == [(4 * 2000 * 15, 4 * 2000 * 2, 4 * 2000)]
     assert losses(tmp_path / "threads") == {}
     later = [new_trace(tmp_path / "later" / str(number)) for number in range(8)]

@@ -116,7 +116,11 @@ def test_a_disk_that_stays_full_still_leaves_a_trace(gpu):
 @pytest.mark.parametrize("launcher", [True, False], ids=["run", "trace"])
 def test_an_unwritable_folder_does_not_stop_the_program(gpu, launcher):
     gpu.trace = "/proc/no/such/place"
-    code = "print('ran')" if launcher else "with warpforge.trace(TRACE), warpforge.span('s'): print('ran')"
+    code = (
+        "print('ran')"
+        if launcher
+        else "with warpforge.trace(TRACE), warpforge.span('s'): print('ran')"
+    )
     result = gpu.run(code, launcher=launcher)
     assert result.stdout == "ran\n"
     assert result.stderr.count("\n") == len(warnings(result)) == 1

@@ -4,8 +4,8 @@ import pytest
 
 from tests.driving import cli, losses, rows, value
 
-BY_RANK = """select rank, world_size, device, count(*) from kernels join processes using (process_id)
-    group by all order by rank"""
+BY_RANK = """select rank, world_size, device, count(*)
+    from kernels join processes using (process_id) group by all order by rank"""
 
 
 @pytest.mark.parametrize("launcher", [True, False], ids=["run", "trace"])
@@ -32,9 +32,9 @@ def test_every_worker_is_recorded_whole_with_its_rank(gpu, method, launcher):
         (rank, 3, 100 + rank) for rank in range(3)
     ]
     assert {device for _, _, device, _ in found} == {value(gpu.trace, "select device from devices")}
-    assert rows(gpu.trace, "select count(distinct kernel_id), max(kernel_id) < 2 ** 53 from kernels") == [
-        (303, True)
-    ]
+    assert rows(
+        gpu.trace, "select count(distinct kernel_id), max(kernel_id) < 2 ** 53 from kernels"
+    ) == [(303, True)]
     assert losses(gpu.trace) == {}
 
 
@@ -112,7 +112,11 @@ def test_the_hundredth_recording_is_as_complete_as_the_first(gpu):
 
 
 def test_a_cupti_that_cannot_attach_twice_is_not_finalized(gpu):
-    code = "configure(version=22); init()\nwith warpforge.trace(TRACE): launch()\nprint(setting('finalized'))"
+    code = """
+        configure(version=22); init()
+        with warpforge.trace(TRACE): launch()
+        print(setting("finalized"))
+    """
     assert gpu.run(code, launcher=False).stdout == "0\n"
 
 

@@ -15,7 +15,9 @@ COUNTS = "select short_name, count(duration_ns) from kernels group by 1 order by
 @pytest.fixture
 def play(tmp_path, scenes):
     def play(*scene, flags=(), **options):
-        return cli("run", "-o", tmp_path / "t", *flags, "--", scenes, *scene, **options), tmp_path / "t"
+        return cli(
+            "run", "-o", tmp_path / "t", *flags, "--", scenes, *scene, **options
+        ), tmp_path / "t"
 
     return play
 
@@ -78,7 +80,9 @@ def test_a_kill_during_a_long_kernel_points_at_it(play, major):
     result, trace = play("hang", env=major and cupti_of(major))
     assert result.returncode == 137
     assert rows(trace, COUNTS) == [("brief", 100)]
-    assert rows(trace, "select kernel_name from unconfirmed_launches") == [("void spin<1>(long long)",)]
+    assert rows(trace, "select kernel_name from unconfirmed_launches") == [
+        ("void spin<1>(long long)",)
+    ]
 
 
 @pytest.mark.parametrize("scene", ["killed_under_load", "killed_beside_a_long_kernel"])

@@ -32,7 +32,8 @@ def test_the_last_recording_is_as_complete_as_the_first(tmp_path):
 
 def test_kernels_find_their_spans(tmp_path):
     play("attribution", tmp_path / "t")
-    query = "select s.name, span_source, count(*) from kernels join spans s using (span_id) group by all"
+    query = """select s.name, span_source, count(*)
+        from kernels join spans s using (span_id) group by all"""
     found = {(name, source): count for name, source, count in rows(tmp_path / "t", query)}
     assert found["first", "launch"] == 30
     assert found["second", "launch"] == 50

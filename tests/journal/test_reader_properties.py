@@ -64,7 +64,9 @@ def test_a_cut_or_zeroed_tail_leaves_the_whole_frames_before_it(tmp_path, groups
     cut = data.draw(st.integers(0, len(whole.rstrip(b"\0")) - 1))
     damaged = whole[:cut] + bytes(len(whole) - cut) * zeroed
     ends = np.cumsum([len(part) for part in parts])
-    intact = [group for group, end in zip(groups, ends, strict=False) if damaged[:end] == whole[:end]]
+    intact = [
+        group for group, end in zip(groups, ends, strict=False) if damaged[:end] == whole[:end]
+    ]
     segment = read(tmp_path, damaged)
     assert pairs(segment) == [pair for group in intact for pair in group]
     assert "cut_segment" in [loss.reason for loss in segment.losses]
@@ -81,7 +83,9 @@ def test_junk_between_frames_hides_none_of_them(tmp_path, groups, data, junk):
 
 @given(st.integers(0, 20), st.integers(0, 100), st.binary(max_size=300), st.booleans())
 def test_any_content_under_a_good_checksum_is_survived(tmp_path, kind, size, payload, packed):
-    kind += kind == EVENTS["segment"].id  # A later format version is refused, as another test has it.
+    kind += (
+        kind == EVENTS["segment"].id
+    )  # A later format version is refused, as another test has it.
     odd = frames.encode(kind, size, 0, 5, payload, 64 if packed else None)
     segment = read(tmp_path, odd + b"".join(encoded([[(1, 2)]])))
     assert (1, 2) in pairs(segment)
@@ -110,3 +114,13 @@ def test_a_header_that_a_kill_interrupted_is_no_damage():
     [first, second, _] = encoded([[(1, 2)], [(3, 4)]])
     unpublished = bytes(4) + second[4 : frames.HEADER_BYTES] + bytes(100)
     assert [type(item) for item in frames.scan(first + unpublished, 0)] == [frames.Frame]
+
+
+def test_every_bit_of_a_compressed_segment_is_guarded(tmp_path):
+    text = frames.encode(TEXT.id, 0, 0, 2, TEXT.layout.pack(1, 4) + b"name")
+    compress(read(tmp_path, text + b"".join(encoded([[(1, 2), (3, 4)]]))))
+    whole = (tmp_path / "journal/00000/00000000.wfz").read_bytes()
+    for bit in range(8 * len(whole)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        assert read(tmp_path, damaged).damage, bit

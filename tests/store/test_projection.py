@@ -167,7 +167,11 @@ def test_verify_finds_a_flipped_bit_anywhere_in_a_parquet_file(trace, victim):
         [problem] = verify(TraceFolder(trace)).table_damage
         assert problem.startswith(victim)
     result = cli("verify", trace)
-    assert (result.returncode, victim in result.stdout, "rebuild" in result.stderr) == (1, True, True)
+    assert (result.returncode, victim in result.stdout, "rebuild" in result.stderr) == (
+        1,
+        True,
+        True,
+    )
     rebuild(TraceFolder(trace))
     assert verify(TraceFolder(trace)).table_damage == []
     assert synthetic.all_rows(trace) == before
@@ -178,7 +182,10 @@ def test_verify_finds_what_is_missing_or_foreign(trace):
     (trace / "spans/00000-000000.parquet").rename(trace / "spans/mine.parquet")
     max(trace.glob("journal/*/*.wfz")).unlink()
     verdict = verify(TraceFolder(trace))
-    assert [line.split(": ")[1][:11] for line in verdict.table_damage] == ["it is missi", "no manifest"]
+    assert [line.split(": ")[1][:11] for line in verdict.table_damage] == [
+        "it is missi",
+        "no manifest",
+    ]
     assert "is missing" in verdict.journal_damage[0]
 
 
@@ -216,7 +223,9 @@ def test_a_segment_of_a_later_format_is_refused(trace):
 @pytest.mark.parametrize("name", ["device=x", "it's [a] *?", "naïve ✓", "a');drop view kernels;--"])
 def test_any_folder_name_works(tmp_path, name):
     synthetic.training(tmp_path / name / "t", steps=1)
-    assert rows(tmp_path / name / "t", "select device, count(*) from kernels group by 1") == [(0, 8)]
+    assert rows(tmp_path / name / "t", "select device, count(*) from kernels group by 1") == [
+        (0, 8)
+    ]
 
 
 def test_a_strangers_trace_cannot_steer_writes_out_of_its_folder(tmp_path, trace):

@@ -22,10 +22,10 @@ def test_busy_time_is_a_union_and_leaves_the_cpu_out(tmp_path):
 
 def test_a_span_includes_the_work_of_spans_inside_it_once(tmp_path):
     writer = new_writer(tmp_path)
-    outer = writer.span_begin(0, b"step", 4, None, None)
-    again = writer.span_begin(outer, b"step", 4, None, None)
-    inner = writer.span_begin(again, b"layer", 5, None, None)
-    writer.span_begin(0, b"idle", 4, None, None)
+    outer = writer.span_begin(0, b"step", None, None)
+    again = writer.span_begin(outer, b"step", None, None)
+    inner = writer.span_begin(again, b"layer", None, None)
+    writer.span_begin(0, b"idle", None, None)
     gpu_kernel(writer, "k", 10, 30, span=3)
     gpu_kernel(writer, "k", 10, 13, span=1)
     gpu_kernel(writer, "matmul", 10, 500, span=3, backend="cpu")

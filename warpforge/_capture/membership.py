@@ -6,6 +6,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
+from warpforge._capture import spans
 from warpforge._journal import current
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ active: Membership | None = None
 def set_active(membership: Membership | None) -> None:
     global active
     active = membership
-    current.source = membership.writer if membership else None
+    current.writer = membership.writer if membership else type(None)
+    spans.switch(on=membership is not None)
 
 
 def join_from_environment() -> None:

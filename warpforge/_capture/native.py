@@ -25,8 +25,7 @@ _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_probe": (c_int, c_char_p, c_size_t),
 }
 _QUICK: dict[str, tuple[Any, ...]] = {
-    "wf_span_begin": (c_uint64, c_uint64, c_char_p, c_size_t, c_char_p, c_char_p),
-    "wf_span_end": (None, c_uint64, c_uint64, c_char_p),
+    "wf_span_functions": (ctypes.py_object,),
     "wf_current_span": (c_uint64,),
     "wf_next_kernel_id": (c_uint64,),
     "wf_emit": (None, c_int64, c_int, c_char_p, c_size_t, c_void_p, c_void_p),
@@ -69,8 +68,8 @@ class Collector:
     @functools.cached_property
     def follows_tasks(self) -> bool:
         """Have the collector read each launch's span from the running task; say if it can."""
-        known = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
-        if not known or object.__basicsize__ != 16:  # Free-threaded builds have larger objects.
+        # Free-threaded builds have larger objects.
+        if sys.version_info >= (3, 15) or object.__basicsize__ != 16:
             return False
         context, watch = contextvars.Context(), self.functions["wf_watch_variable"]
 
@@ -88,8 +87,8 @@ def _load(path: str) -> Collector:
 
 
 def collector() -> Collector:
-    if sys.platform != "linux":
-        raise NoCollector("native capture needs Linux")
+    if sys.platform != "linux" or sys.implementation.name != "cpython":
+        raise NoCollector("native capture needs Linux and CPython")
     path = library_path()
     if not os.path.exists(path):
         raise NoCollector(
@@ -106,24 +105,13 @@ class NativeWriter(Writer):
     def __init__(self, trace: TraceFolder, collector: Collector) -> None:
         self.trace = trace
         self._collector, self._functions = collector, collector.functions
-        # Bound directly, to spare each span two Python calls.
-        vars(self).update(
-            span_begin=self._functions["wf_span_begin"], span_end=self._functions["wf_span_end"]
-        )
+        self.span_begin, self.span_end = self._functions["wf_span_functions"]()
 
     def start(self, *, all_calls: bool, facts: bytes) -> bool:
         """False if the journal cannot be written, which the collector has then said."""
         _ = self._collector.follows_tasks
         path = os.fsencode(self.trace.path)
         return bool(self._functions["wf_start"](path, all_calls, facts, len(facts)))
-
-    def span_begin(
-        self, outer: int, name: bytes, size: int, attributes: bytes | None, otel: bytes | None, /
-    ) -> int:
-        return int(self._functions["wf_span_begin"](outer, name, size, attributes, otel))
-
-    def span_end(self, token: int, outer: int, error: bytes | None, /) -> None:
-        self._functions["wf_span_end"](token, outer, error)
 
     def current_span(self) -> int:
         return int(self._functions["wf_current_span"]())

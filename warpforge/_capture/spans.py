@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from warpforge._errors import WarpForgeError
 from warpforge._journal import current
@@ -65,35 +65,33 @@ def _application_ids(otel: Any) -> bytes | None:
         return None
 
 
-class span:  # noqa: N801 - it is used as a function
-    """A named range of host time, which owns the GPU work launched inside it.
+class Span:
+    """What `span` returns."""
 
-    Use it as a context manager or as a decorator. Spans nest separately in each thread and each
-    asyncio task. With no recording, it does nothing.
-    """
-
-    __module__ = "warpforge"
     __slots__ = ("_attributes", "_name", "_open")
+    _name: str
+    _attributes: dict[str, object]
+    _open: "tuple[Writer, int, int, Any] | None"
 
-    def __init__(self, name: str, /, **attributes: object) -> None:
-        self._name = name
-        self._attributes = attributes
-        self._open: tuple[Writer, int, int, Any] | None = None
+    if TYPE_CHECKING:  # `switch` sets these.
 
-    def __enter__(self) -> Self:
-        if current.source is not None and (writer := current.source()):
-            name = str(self._name).encode("utf-8", "backslashreplace")
-            attributes = _as_json(self._attributes) if self._attributes else None
-            otel = sys.modules.get("opentelemetry.trace")
-            outer = SPAN.get()
+        def __enter__(self) -> None: ...
+
+        def __exit__(self, kind: type[BaseException] | None, *details: object) -> None: ...
+
+    def _begin(self) -> None:
+        if writer := current.writer():
+            otel, outer = sys.modules.get("opentelemetry.trace"), SPAN.get()
             token = writer.span_begin(
-                outer, name, len(name), attributes, _application_ids(otel) if otel else None
+                outer,
+                str(self._name).encode("utf-8", "backslashreplace"),
+                _as_json(self._attributes) if self._attributes else None,
+                _application_ids(otel) if otel else None,
             )
             SPAN.set(token)
             self._open = (writer, token, outer, self._open)
-        return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+    def _end(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         if self._open is not None:
             writer, token, outer, self._open = self._open
             # A generator can be closed from another span, or another task, which stays as it is.
@@ -143,3 +141,28 @@ class span:  # noqa: N801 - it is used as a function
         elif inspect.isgeneratorfunction(function):
             wrapper = generate
         return cast("Function", functools.wraps(function)(wrapper))
+
+
+def span(name: str, /, **attributes: object) -> Span:
+    """A named range of host time, which owns the GPU work launched inside it.
+
+    Use it as a context manager or as a decorator. Spans nest separately in each thread and each
+    asyncio task. With no recording, it does nothing.
+    """
+    made = Span()
+    made._name, made._attributes, made._open = name, attributes, None
+    return made
+
+
+def switch(*, on: bool) -> None:
+    """With no recording, a span's methods are built-in functions that do nothing.
+
+    That halves its cost. `with` fetches both methods on entry, so a span that is open across a
+    switch still gets a matching pair.
+    """
+    methods: Any = Span
+    methods.__exit__ = Span._end if on else "".format
+    methods.__enter__ = Span._begin if on else type(None)
+
+
+switch(on=False)

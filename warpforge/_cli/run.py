@@ -21,9 +21,7 @@ class Api(enum.StrEnum):
 def _report(trace: TraceFolder, unfinished: str | None) -> None:
     next_step = f"`{command_line('summary', trace.given)}`"
     if unfinished:
-        say(
-            f"{trace.given} has no tables yet ({unfinished}): {next_step} makes them"
-        )
+        say(f"{trace.given} has no tables yet ({unfinished}): {next_step} makes them")
         return
     from warpforge._store.projector import row_counts
 

@@ -33,7 +33,9 @@ class Columns:
             if rows.all():
                 return self
             rows = np.flatnonzero(rows)
-        return Columns({name: array[rows] for name, array in self.arrays.items()})
+        if isinstance(rows, slice):
+            return Columns({name: array[rows] for name, array in self.arrays.items()})
+        return Columns({name: array.take(rows) for name, array in self.arrays.items()})
 
     def with_columns(self, **arrays: Array) -> "Columns":
         return Columns(self.arrays | arrays)

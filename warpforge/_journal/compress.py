@@ -20,8 +20,9 @@ _TEXT_BYTES_A_FRAME = 64 << 10
 
 def _regroup(payloads: list[Array], record_size: int) -> Iterator[Array]:
     if record_size:
-        records, step = np.concatenate(payloads), _RECORDS_A_FRAME * record_size
-        yield from (records[start : start + step] for start in range(0, len(records), step))
+        step = _RECORDS_A_FRAME * record_size
+        for records in payloads:  # The reader has joined those of each kind that it knows.
+            yield from (records[start : start + step] for start in range(0, len(records), step))
         return
     first = size = 0  # Records of varying size can be joined, but not cut.
     for index, payload in enumerate(payloads, 1):

@@ -11,9 +11,5 @@ if TYPE_CHECKING:
 # The token of the innermost span. The native collector reads it too, at each launch.
 SPAN: ContextVar[int] = ContextVar("warpforge_span", default=0)
 
-# Gives the writer, opening it if this is the first event. None when nothing is being recorded.
-source: "Callable[[], Writer | None] | None" = None
-
-
-def writer() -> "Writer | None":
-    return source() if source else None
+# Gives the writer, opening it if this is the first event; or None, when nothing is recording.
+writer: "Callable[[], Writer | None]" = type(None)

@@ -77,6 +77,7 @@ class FileWriter(Writer):
 
     def __init__(self, trace: TraceFolder, role: str, command: Sequence[str], facts: bytes) -> None:
         self.trace = trace
+        self.span_begin, self.span_end = self._span_begin, self._span_end
         self._started = self._anchored = host.now()
         self._tokens = itertools.count(self._started + 1)
         self._kernels = itertools.count(1)
@@ -181,8 +182,8 @@ class FileWriter(Writer):
     def _span_id(self, token: int) -> int:
         return max(token - self._started, 0)
 
-    def span_begin(
-        self, outer: int, name: bytes, size: int, attributes: bytes | None, otel: bytes | None, /
+    def _span_begin(
+        self, outer: int, name: bytes, attributes: bytes | None, otel: bytes | None
     ) -> int:
         if host.now() - self._anchored > 10**9 and self.trace.is_stopped():
             self.stop(0)
@@ -194,7 +195,7 @@ class FileWriter(Writer):
             span=span,
             parent=self._span_id(outer),
             time=host.now(),
-            thread=threading.get_native_id() & 0xFFFFFFFF,
+            thread=threading.get_native_id() & 0x7FFFFFFF,
             name=name,
             attributes=attributes,
             otel=otel,
@@ -202,7 +203,7 @@ class FileWriter(Writer):
         )
         return token
 
-    def span_end(self, token: int, outer: int, error: bytes | None, /) -> None:
+    def _span_end(self, token: int, outer: int, error: bytes | None) -> None:
         self.emit("span_end", span=self._span_id(token), time=host.now(), error=error)
 
     def current_span(self) -> int:

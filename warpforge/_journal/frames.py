@@ -27,6 +27,13 @@ class Gap(NamedTuple):
     size: int
 
 
+def _payload_crc(payload: bytes | memoryview, header_crc: int, unpacked_length: int | None) -> int:
+    """A plain frame's length decides what is summed. A packed frame's has to be summed itself."""
+    if unpacked_length is not None:
+        header_crc = zlib.crc32(unpacked_length.to_bytes(4, "little"), header_crc)
+    return zlib.crc32(payload, header_crc)
+
+
 def encode(
     kind: int,
     record_size: int,
@@ -40,7 +47,11 @@ def encode(
     header_crc = zlib.crc32(fixed)
     length = len(payload) if unpacked_length is None else unpacked_length
     return (
-        fixed + struct.pack("<III", header_crc, length, zlib.crc32(payload, header_crc)) + payload
+        fixed
+        + struct.pack(
+            "<III", header_crc, length, _payload_crc(payload, header_crc, unpacked_length)
+        )
+        + payload
     )
 
 
@@ -57,7 +68,11 @@ def _frame_at(data: memoryview, offset: int, segment: int) -> tuple[Frame, int] 
     packed = magic == PACKED_MAGIC
     start, stored = offset + HEADER_BYTES, capacity if packed else length
     payload = data[start : start + stored]
-    whole = stored <= capacity and len(payload) == stored and zlib.crc32(payload, header_crc) == crc
+    whole = (
+        stored <= capacity
+        and len(payload) == stored
+        and crc == _payload_crc(payload, header_crc, length if packed else None)
+    )
     # A damaged frame may also have lost bytes, so its capacity does not say where the next one is.
     after = start + capacity if whole else start
     return Frame(kind, size, sequence, packed, length, payload if whole else None), after

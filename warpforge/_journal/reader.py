@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -115,7 +116,8 @@ def _decode(segment: Segment) -> None:
             segment.lose("unknown_events", count, f"events of kind {kind} need a later WarpForge")
             continue
         name = EVENTS_BY_ID[kind].name
-        records = decode(name, np.concatenate(payloads), size)
+        payloads[:] = [np.concatenate(payloads)]
+        records = decode(name, payloads[0], size)
         for indices in map(records.arrays.__getitem__, text_fields(name)):
             indices[indices >= len(events.texts)] = 0  # Its text was in a damaged frame.
         events.records[name] = events[name].followed_by(records) if len(events[name]) else records
@@ -160,3 +162,22 @@ def read_growing(trace: TraceFolder, slot: int, number: int) -> Segment:
         result.path = segment.path
     _decode(result)
     return result
+
+
+def read_from(trace: TraceFolder, slot: int, first: int, *, alive: bool) -> Iterator[Segment]:
+    """A writer's segments in order. If it is alive, the first unsealed one is the last given."""
+    numbers = [number for number in trace.segments(slot) if number >= first]
+    for number in numbers:
+        if not alive:
+            yield read_finished(trace, slot, number, last=number == numbers[-1])
+            continue
+        if number != first and first in trace.segments(slot):
+            return  # The listing was taken during a rename, and missed a file.
+        try:
+            segment = read_growing(trace, slot, number)
+        except FileNotFoundError:  # A spare segment, withdrawn as its writer ended.
+            return
+        yield segment
+        if not segment.sealed:
+            return
+        first = number + 1

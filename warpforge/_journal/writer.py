@@ -1,7 +1,7 @@
 """What a journal writer does. The native collector is one; `file_writer` is the other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from warpforge._journal.host import now
 from warpforge._journal.layout import TraceFolder
@@ -38,15 +38,10 @@ class Writer(ABC):
     """
 
     trace: TraceFolder
-
-    @abstractmethod
-    def span_begin(
-        self, outer: int, name: bytes, size: int, attributes: bytes | None, otel: bytes | None, /
-    ) -> int:
-        """Open a span inside `outer`, and return its token."""
-
-    @abstractmethod
-    def span_end(self, token: int, outer: int, error: bytes | None, /) -> None: ...
+    # (outer, name, attributes, otel): opens a span inside `outer`, and returns its token.
+    span_begin: Callable[[int, bytes, bytes | None, bytes | None], int]
+    # (token, outer, error). These two are attributes so that they can be native functions.
+    span_end: Callable[[int, int, bytes | None], None]
 
     @abstractmethod
     def current_span(self) -> int:

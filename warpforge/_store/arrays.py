@@ -52,15 +52,17 @@ def _strings(values: Sequence[str]) -> pa.Array:
 
 def labels(indices: Array, texts: Sequence[str | None], derive: Any = None) -> pa.Array:
     """`texts[index]` for each index, passed through `derive` once for each distinct text."""
-    indices = indices.astype(np.intp)
     mapping, places = np.full(len(texts), -1, "i4"), dict[str, int]()
-    for index in np.flatnonzero(np.bincount(indices)).tolist():
+    uniform = len(indices) and indices.min() == indices.max()  # As most enum columns are.
+    indices = indices if uniform else indices.astype(np.intp)
+    used = indices[:1] if uniform else np.flatnonzero(np.bincount(indices))
+    for index in used.tolist():
         text = texts[index]
         if text is not None and derive:
             text = derive(text)
         if text is not None:
             mapping[index] = places.setdefault(text, len(places))
-    codes = mapping[indices]
+    codes = np.full(len(indices), mapping[used[0]]) if uniform else mapping.take(indices)
     known = codes >= 0
     return pa.DictionaryArray.from_arrays(
         _numbers(np.maximum(codes, 0, out=codes), known), _strings(list(places)), safe=False

@@ -32,6 +32,11 @@ def find(keys: Array, wanted: Array) -> tuple[Array, Array]:
     """For each of `wanted`, the position of the first equal key, and whether there is one."""
     if not len(keys):
         return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
+    # Nearly always the keys rise, and the wanted ones are an unbroken run of them.
+    if len(wanted) and (keys[1:] > keys[:-1]).all():
+        first = int(np.searchsorted(keys, wanted[0]))
+        if np.array_equal(keys[first : first + len(wanted)], wanted):
+            return np.arange(first, first + len(wanted)), np.ones(len(wanted), bool)
     order = np.argsort(keys, kind="stable")
     positions = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
     return positions, keys[positions] == wanted

@@ -43,13 +43,14 @@ def encode(table: str, batches: list[pa.RecordBatch]) -> memoryview:
     """The bytes of a part."""
     columns = TABLES[table].columns
     deltas = [column.name for column in columns if column.type in ("serial", "measure")]
+    labels = [column.name for column in columns if column.type in ("string", "int64")]
     rows = pa.Table.from_batches(batches, arrow_schema(table, labelled=True))
     sink = pa.BufferOutputStream()
     pq.write_table(
         rows.unify_dictionaries(),  # With several dictionaries, Parquet would use none.
         sink,
         compression="zstd",
-        use_dictionary=[column.name for column in columns if column.name not in deltas],
+        use_dictionary=labels,  # For 32-bit numbers, zstd alone does as well, and sooner.
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
         write_statistics=[column.name for column in columns if column.name in _STATISTICS],
         dictionary_pagesize_limit=16 << 20,

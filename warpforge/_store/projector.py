@@ -17,7 +17,7 @@ from warpforge._store.writer_projector import WriterProjector
 
 # Called with the segments that are done, and the number that there are.
 Progress = Callable[[int, int], None]
-THREADS = 4
+THREADS = 8  # Three of them can be waiting for the others.
 
 
 def no_progress(done: int, total: int) -> None:

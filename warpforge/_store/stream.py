@@ -3,7 +3,6 @@
 Reading is by pulling, so a slow subscriber loses nothing, holds up nothing and costs no memory.
 """
 
-import contextlib
 import threading
 from collections.abc import Iterator
 
@@ -29,26 +28,20 @@ class _Follower:
         self._done = False
 
     def poll(self, *, final: bool) -> Iterator[Rows]:
-        trace, slot = self._trace, self._slot
-        alive = trace.is_alive(slot)
-        numbers = [] if self._done else [n for n in trace.segments(slot) if n >= self._number]
-        with contextlib.suppress(FileNotFoundError):  # A spare segment, withdrawn.
-            for number in numbers:
-                if number > self._number:
-                    if alive:
-                        break
-                    gap = missing_segments(slot, self._number, number - 1)
-                    yield self._projection.feed(Events(), [gap])
-                if alive:
-                    segment = reader.read_growing(trace, slot, number)
-                else:
-                    segment = reader.read_finished(trace, slot, number, last=number == numbers[-1])
-                yield self._projection.feed(segment.events.after(self._counts), segment.losses)
-                if alive and not segment.sealed:
-                    self._counts = segment.events.counts()
-                    break
-                self._number, self._counts = number + 1, {}
-        if not self._done and (final or not alive) and (numbers or self._number):
+        if self._done or not self._trace.segments(self._slot):
+            return
+        alive = self._trace.is_alive(self._slot)
+        for segment in reader.read_from(self._trace, self._slot, self._number, alive=alive):
+            if segment.number > self._number:
+                gap = missing_segments(self._slot, self._number, segment.number - 1)
+                yield self._projection.feed(Events(), [gap])
+                self._counts = {}
+            yield self._projection.feed(segment.events.after(self._counts), segment.losses)
+            if alive and not segment.sealed:
+                self._number, self._counts = segment.number, segment.events.counts()
+            else:
+                self._number, self._counts = segment.number + 1, {}
+        if final or not alive:
             self._done = True
             yield self._projection.tail(alive=alive)
 

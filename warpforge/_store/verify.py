@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,18 +24,6 @@ class Verdict:
     files: int = 0
     journal_damage: list[str] = field(default_factory=list)
     table_damage: list[str] = field(default_factory=list)
-
-
-def _read_segments(trace: TraceFolder, slot: int) -> Iterator[reader.Segment]:
-    alive, numbers = trace.is_alive(slot), trace.segments(slot)
-    for number in numbers:
-        try:
-            if alive:
-                yield reader.read_growing(trace, slot, number)
-            else:
-                yield reader.read_finished(trace, slot, number, last=number == numbers[-1])
-        except FileNotFoundError:  # A spare segment, withdrawn as its writer ended.
-            return
 
 
 def _problem_with(path: Path, table: str, sha256: str | None) -> str | None:
@@ -97,7 +84,7 @@ def verify(trace: TraceFolder, progress: Progress = no_progress) -> Verdict:
         manifest = Manifest.load(trace.path, slot) or Manifest()
         losses: list[reader.Loss] = []
         events = expected = 0
-        for segment in _read_segments(trace, slot):
+        for segment in reader.read_from(trace, slot, 0, alive=trace.is_alive(slot)):
             if segment.number > expected:
                 losses.append(missing_segments(slot, expected, segment.number - 1))
             losses += segment.damage

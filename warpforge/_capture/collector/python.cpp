@@ -86,13 +86,6 @@ bool find_interpreter() {
   return true;
 }
 
-struct Method {
-  const char* name;
-  void* (*call)(void*, void*);
-  int flags;
-  const char* doc;
-};
-
 std::atomic<void (*)()> exit_hook;
 
 void* call_exit_hook(void*, void*) {
@@ -103,14 +96,12 @@ void* call_exit_hook(void*, void*) {
 
 // Python runs this on its main thread, with the GIL.
 int register_exit_hook(void*) {
-  static Method method{"warpforge_goodbye", call_exit_hook, /* METH_NOARGS */ 4, nullptr};
-  void* (*new_function)(Method*, void*, void*);
+  static Method method{"warpforge_goodbye", reinterpret_cast<void*>(call_exit_hook), /* METH_NOARGS */ 4, nullptr};
   void* (*build)(const char*, ...);
   void* (*run)(const char*, int, void*, void*, void*);
   void (*release)(void*);
   void (*clear_error)();
-  if (!find_symbol(RTLD_DEFAULT, "PyCFunction_NewEx", new_function) ||
-      !find_symbol(RTLD_DEFAULT, "Py_BuildValue", build) || !find_symbol(RTLD_DEFAULT, "PyRun_StringFlags", run) ||
+  if (!find_symbol(RTLD_DEFAULT, "Py_BuildValue", build) || !find_symbol(RTLD_DEFAULT, "PyRun_StringFlags", run) ||
       !find_symbol(RTLD_DEFAULT, "Py_DecRef", release) || !find_symbol(RTLD_DEFAULT, "PyErr_Clear", clear_error)) {
     return 0;
   }
@@ -118,7 +109,7 @@ int register_exit_hook(void*) {
       "import sys\n"
       "if 'multiprocessing.util' in sys.modules and sys.modules['multiprocessing'].parent_process():\n"
       "    sys.modules['multiprocessing.util'].Finalize(None, hook, exitpriority=-1000)\n";
-  void* names = build("{sN}", "hook", new_function(&method, nullptr, nullptr));
+  void* names = build("{sN}", "hook", new_function(method));
   if (names) release(run(code, /* Py_file_input */ 257, names, names, nullptr));
   release(names);
   clear_error();
@@ -126,6 +117,11 @@ int register_exit_hook(void*) {
 }
 
 }  // namespace
+
+void* new_function(Method& method) {
+  void* (*create)(Method*, void*, void*);
+  return find_symbol(RTLD_DEFAULT, "PyCFunction_NewEx", create) ? create(&method, nullptr, nullptr) : nullptr;
+}
 
 bool is_foreign_thread() { return thread_state.load(std::memory_order_acquire) && !this_thread_state(); }
 

@@ -1,10 +1,21 @@
 // What the collector does when the program is CPython. It finds the interpreter by name at run
-// time, and never takes the GIL.
+// time, and never takes the GIL itself.
 #pragma once
 
 #include <stdint.h>
 
 namespace wf::python {
+
+// PyMethodDef.
+struct Method {
+  const char* name;
+  void* call;
+  int flags;
+  const char* doc;
+};
+
+// A Python function object, or null. Called with the GIL.
+void* new_function(Method& method);
 
 // True on a thread of a Python process that Python knows nothing of.
 bool is_foreign_thread();

@@ -16,7 +16,7 @@
 namespace wf::recording {
 namespace {
 
-// Raise it with any change to the wf_ functions below, and in _capture/native.py.
+// Raise it with any change to the wf_ functions, here and in _capture/native.py.
 constexpr int kAbi = 1;
 
 // How long to wait for a kernel that is still running, when the program exits without waiting.
@@ -194,15 +194,6 @@ WF_EXPORT void wf_stop(uint64_t patience) { finish(Ending::kStopped, -1, patienc
 WF_EXPORT void wf_drain(uint64_t patience) {
   Locked lock(lifecycle);
   gpu::drain(patience);
-}
-
-WF_EXPORT uint64_t wf_span_begin(uint64_t outer, const char* name, size_t size, const char* attributes,
-                                 const char* otel) {
-  return ready() ? spans::begin_python(outer, Text(name, size), attributes, otel) : 0;
-}
-
-WF_EXPORT void wf_span_end(uint64_t token, uint64_t outer, const char* error) {
-  spans::end_python(token, outer, error);
 }
 
 WF_EXPORT uint64_t wf_current_span() { return spans::here(false).span; }
