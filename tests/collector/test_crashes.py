@@ -66,6 +66,27 @@ def test_records_that_were_read_ahead_are_not_written_twice(gpu):
     assert losses(gpu.trace) == {}
 
 
+BESIDE = """
+init()
+launch("long", ns=3 * 10**9, stream=1)
+for _ in range(100):
+    launch("short"); cuda.double_stream_synchronize(); time.sleep(0.01)
+"""
+TIMED = "select name, count(*), count(duration_ns) from kernels group by 1 order by 1"
+
+
+def test_a_long_kernel_does_not_take_other_streams_work_down_with_it(gpu):
+    gpu.run(BESIDE + "time.sleep(1); os._exit(0)")
+    assert rows(gpu.trace, TIMED) == [("long", 1, 0), ("short", 100, 100)]
+    assert losses(gpu.trace) == {"abrupt_end": None, "bad_timestamps": 1}
+    assert "flushed by force" in value(gpu.trace, "select message from logs")
+
+
+def test_forced_flushes_can_be_forbidden(gpu):
+    gpu.run(BESIDE + "synchronize()", env={"WARPFORGE_FORCE_FLUSH": 0})
+    assert rows(gpu.trace, TIMED) == [("long", 1, 1), ("short", 100, 100)]
+
+
 def test_an_exception_keeps_its_traceback_and_status(gpu):
     result = gpu.run(
         "init(); launch()\nwith warpforge.span('step'):\n    raise KeyError('mine')", status=1

@@ -32,7 +32,8 @@ def stress_program(folder, library, flags=()):
         fixed = ["setarch", platform.machine(), "-R"]
         prefix = fixed if shutil.which("setarch") and not execute(*fixed, "true").returncode else []
         command = [*prefix, folder / "stress", *arguments]
-        result = execute(*command, env=env | {"WARPFORGE_TRACE": new_trace(trace)})
+        ours = {"WARPFORGE_TRACE": new_trace(trace), "WARPFORGE_FORCE_FLUSH": 0}
+        result = execute(*command, env=env | ours)
         assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout
 

@@ -1,7 +1,7 @@
 // A test double for the CUDA driver and CUPTI together, built on NVIDIA's real headers.
 //
 // It keeps to what was seen of the real pair on an H100: records are placed at the launch and
-// marked incomplete; a flush completes them in place, in order, and hands over only whole buffers;
+// marked incomplete; a flush completes them in place, in launch order, and hands over only whole buffers;
 // a forced flush hands over the rest with no times; reading the drop count resets it.
 #include "cuda_double.h"
 
@@ -75,7 +75,7 @@ thread_local bool in_launch;
 
 const std::map<uint32_t, const char*>& driver_names = *new std::map<uint32_t, const char*>{
 #define NAME(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
-    NAME(cuLaunchKernel), NAME(cuLaunchHostFunc), NAME(cuGraphLaunch),    NAME(cuMemcpyAsync),
+    NAME(cuLaunchKernel), NAME(cuStreamSynchronize), NAME(cuGraphLaunch),    NAME(cuMemcpyAsync),
     NAME(cuMemsetD8_v2),  NAME(cuMemAlloc_v2),    NAME(cuCtxSynchronize), NAME(cuCtxGetCurrent)};
 
 // The mark makes a value that the enum does not have.
@@ -226,6 +226,10 @@ int double_malloc() {
   return call(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, nullptr, [](uint32_t) { return 0; });
 }
 
+int double_stream_synchronize() {
+  return call(CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize, nullptr, [](uint32_t) { return usleep(1000), 0; });
+}
+
 int double_synchronize() {
   return call(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, [](uint32_t) -> int {
     uint64_t until = 0;
@@ -325,13 +329,15 @@ CUptiResult cuptiActivityFlushAll(uint32_t forced) {
     std::lock_guard lock(state.mutex);
     complete = state.complete;
     uint64_t time = clock_now();
+    bool blocked = false;
     for (auto next = state.buffers.begin(); next != state.buffers.end();) {
       auto buffer = next++;
       buffer->retired = true;
-      for (bool finished = true; !buffer->pending.empty(); buffer->pending.pop_front()) {
+      for (; !buffer->pending.empty(); buffer->pending.pop_front()) {
         Pending& first = buffer->pending.front();
-        finished &= first.end_at <= time;
-        if (!finished && !forced) break;
+        bool finished = first.end_at <= time;
+        blocked |= !finished;
+        if (blocked && !forced) break;
         if (finished) *first.start = first.start_at, *first.end = first.end_at;
         set_kind(first.record, kind_of(first.record) & ~kIncomplete);
       }

@@ -12,6 +12,7 @@ int double_copy(int kind, int from, int to, int64_t bytes);
 int double_memset(int64_t bytes);
 int double_malloc();
 int double_synchronize();
+int double_stream_synchronize();  // Of a stream that has only short work.
 
 // The settings are the fields of `Settings` in cuda_double.cpp.
 void double_set(const char* setting, int64_t value);

@@ -91,14 +91,23 @@ def test_a_kill_under_load_costs_only_the_last_moments(play, scene):
     finished, killed_ns = map(int, result.stdout.split())
     launches = "select count(*) from api_calls where kernel_name = 'brief()'"
     assert value(trace, launches) == finished
-    [(seen, newest_ns)] = rows(trace, "select count(*), max(start_ns) from kernels")
+    [(seen, newest_ns)] = rows(trace, "select count(*), max(start_ns) from kernels where name = 'brief()'")
     print(f"{scene}: {finished - seen} of {finished} lost")
     print(f"{scene}: the newest record is {(killed_ns - newest_ns) / 1e6:.0f} ms before the kill")
     assert killed_ns - newest_ns < 250e6
 
 
-def test_a_long_kernel_keeps_its_time_and_so_do_those_beside_it(play):
+def test_a_forced_flush_keeps_counts_exact_and_counts_the_times_that_it_cost(play):
     _, trace = play("beside_a_long_kernel")
+    [(kernels, timed)] = rows(trace, "select count(*), count(duration_ns) from kernels")
+    print(f"a forced flush cost {kernels - timed} times")
+    assert kernels == 100_001
+    assert losses(trace) == {"bad_timestamps": kernels - timed}
+    assert kernels - timed < 2000
+
+
+def test_with_no_forced_flush_every_kernel_keeps_its_time(play):
+    _, trace = play("beside_a_long_kernel", env={"WARPFORGE_FORCE_FLUSH": 0})
     assert rows(trace, COUNTS) == [("brief", 100000), ("spin", 1)]
     assert losses(trace) == {}
 

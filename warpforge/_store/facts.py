@@ -60,7 +60,7 @@ class Facts:
         """The rows that more events could still change."""
         losses: list[Row] = []
         if self.bad_timestamps:
-            detail = "the device gave these kernels or copies no usable time"
+            detail = "these kernels or copies have no usable time (see `logs` for forced flushes)"
             losses.append(
                 {"reason": "bad_timestamps", "count": self.bad_timestamps, "detail": detail}
             )

@@ -169,6 +169,8 @@ void flush() {
   read_ahead(number);
 }
 
+void flush_past_stall() { nvidia.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
+
 void flush_by_force() {
   forcing = true;
   nvidia.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);

@@ -21,6 +21,9 @@ void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, s
 // Has CUPTI complete what it can, and journals that.
 void flush();
 
+// Takes everything, in mid-run. Work that has not finished is journalled with no times.
+void flush_past_stall();
+
 // Takes everything that is left. Work that has not finished is counted as lost.
 void flush_by_force();
 

@@ -16,7 +16,7 @@ struct Function {
   const char* name;
   size_t name_size;
   Category category;
-  bool returns_status;
+  bool returns_status, blocks;
   TextMemo memo;
 };
 
@@ -36,13 +36,13 @@ constexpr struct {
     {"cuStreamWaitEvent", Category::kWait},
 };
 
-std::atomic<uint64_t> last_call, latest_correlation, last_launch;
+std::atomic<uint64_t> last_call, latest_correlation, last_launch, launches, rounds;
 std::atomic<uint32_t> generation;
 std::atomic<bool> failed;
 
 struct Thread {
   int unrecorded;
-  bool captured;
+  bool captured, launched;
 };
 thread_local Thread thread_data;
 
@@ -55,7 +55,7 @@ void catalogue(CUpti_CallbackDomain domain, Function* functions) {
     const char* name = nullptr;
     if (nvidia.cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
     bool returns_status = strncmp(name, "cudaGetError", 12) != 0 && strncmp(name, "cudaCreateChannel", 17) != 0;
-    Function& function = functions[id] = {name, strlen(name), Category::kOther, returns_status, {}};
+    Function& function = functions[id] = {name, strlen(name), Category::kOther, returns_status, strstr(name, "Synchronize") != nullptr, {}};
     // The runtime's functions carry the toolkit version that added them: cudaMalloc_v3020.
     const char* suffix = strrchr(name, '_');
     if (functions == runtime_functions && suffix && suffix[1] == 'v') function.name_size = suffix - name;
@@ -72,9 +72,12 @@ bool is_fatal(int result) {
          (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
+bool is_launch(const Function& function) {
+  return function.category == Category::kLaunch || function.category == Category::kGraphLaunch;
+}
+
 void enter(Function& function, const CUpti_CallbackData& call) {
-  bool launching = function.category == Category::kLaunch || function.category == Category::kGraphLaunch;
-  spans::Place place = spans::here(launching);
+  spans::Place place = spans::here(is_launch(function));
   CallBeginEvent event{};
   event.call = last_call.fetch_add(1, kRelaxed) + 1;
   event.correlation = unwrap(call.correlationId);
@@ -88,15 +91,26 @@ void enter(Function& function, const CUpti_CallbackData& call) {
   journal::append(event, Text(function.name, function.name_size, &function.memo), kernel);
 }
 
-void leave(const Function& function, const CUpti_CallbackData& call, bool captured) {
+void count_success(const Function& function, uint64_t call, Thread& thread) {
+  if (function.category == Category::kLaunch) last_launch.store(call, kRelaxed);
+  if (is_launch(function)) {
+    launches.fetch_add(1, kRelaxed);
+    thread.launched = true;
+  } else if (function.blocks && thread.launched) {
+    rounds.fetch_add(1, kRelaxed);
+    thread.launched = false;
+  }
+}
+
+void leave(const Function& function, const CUpti_CallbackData& call, Thread& thread) {
   CallEndEvent event{};
   event.time = now();
   event.call = *call.correlationData ^ generation_bits();
   if (!event.call || event.call >> kGenerationShift) return;  // Entered before this recording.
   if (function.returns_status && call.functionReturnValue) event.result = *static_cast<const int*>(call.functionReturnValue);
-  event.captured = captured && function.category != Category::kOther;
+  event.captured = thread.captured && function.category != Category::kOther;
   if (is_fatal(event.result)) failed = true;
-  if (function.category == Category::kLaunch && !event.result && !captured) last_launch.store(event.call, kRelaxed);
+  if (!event.result && !event.captured) count_success(function, event.call, thread);
   journal::append(event);
 }
 
@@ -131,7 +145,7 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
     thread.captured = false;
     enter(function, call);
   } else {
-    leave(function, call, thread.captured);
+    leave(function, call, thread);
   }
 }
 
@@ -150,6 +164,7 @@ uint64_t unwrap(uint32_t correlation) {
 
 uint64_t last_entered() { return last_call; }
 uint64_t last_launched() { return last_launch; }
+Tally tally() { return {launches, rounds}; }
 bool device_has_failed() { return failed; }
 
 Unrecorded::Unrecorded() { ++thread_data.unrecorded; }

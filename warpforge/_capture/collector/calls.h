@@ -22,6 +22,12 @@ void restart_correlations();
 uint64_t last_entered();
 uint64_t last_launched();
 
+// Running totals: launches of kernels and graphs, and waits that ended after one on the same thread.
+struct Tally {
+  uint64_t launches, rounds;
+};
+Tally tally();
+
 // Whether a call has returned an error after which the context finishes nothing more.
 bool device_has_failed();
 

@@ -1,6 +1,7 @@
 #include "gpu.h"
 
 #include <linux/futex.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,11 +17,12 @@
 #include "names.h"
 #include "recording.h"
 #include "system.h"
+#include "watches.h"
 
 namespace wf::gpu {
 namespace {
 
-constexpr uint64_t kFlushInterval = 50 * kMillisecond;
+constexpr uint64_t kFlushInterval = 40 * kMillisecond;
 constexpr uint64_t kCuptiTimeout = 10 * kSecond;  // For a call into CUPTI that should take milliseconds.
 constexpr uint32_t kFirstVersionToReattach = 24;  // Before CUDA 12.6, doing so crashes with graphs.
 
@@ -34,31 +36,7 @@ std::atomic<bool> attached, finalize_wanted;
 bool off_limits;  // Inherited through a fork, or stuck.
 CUpti_SubscriberHandle subscriber;
 uint64_t window;
-
-// Notices launches whose records go elsewhere: a tool that never subscribes can take the buffers.
-class TheftWatch {
- public:
-  void check(uint64_t grace) {
-    // With no buffer out, any launch that begins has to ask us for one.
-    uint64_t launched = calls::last_launched();
-    buffers::Progress progress = buffers::progress();
-    if (progress.held || progress.requests + progress.records != traffic_) {
-      traffic_ = progress.requests + progress.records;
-      accounted_for_ = calls::last_entered();
-      since_ = 0;
-    } else if (launched > accounted_for_ && !reported_) {
-      if (!since_) since_ = now();
-      reported_ = now() - since_ >= grace;
-      if (reported_) {
-        journal::lose_aloud("cupti_conflict", "another profiler has taken over CUPTI, so kernels are not being recorded");
-      }
-    }
-  }
-
- private:
-  uint64_t traffic_ = 0, accounted_for_ = 0, since_ = 0;
-  bool reported_ = false;
-};
+bool may_force;
 
 void on_resource(CUpti_CallbackId id) {
   if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) calls::on_graph_node();
@@ -128,6 +106,7 @@ void* flusher(void*) {
   prctl(PR_SET_NAME, "warpforge");
   calls::Unrecorded ours;
   TheftWatch watch;
+  StallWatch stalls(may_force);
   for (;;) {
     timespec interval{0, kFlushInterval};
     syscall(SYS_futex, &order, FUTEX_WAIT_PRIVATE, kNone, &interval);
@@ -142,6 +121,7 @@ void* flusher(void*) {
       order = kNone;
     }
     buffers::flush();
+    stalls.check();
     buffers::replenish();
     journal::tend(true);
     watch.check(kSecond);
@@ -199,6 +179,8 @@ void attach(bool all_calls, bool cuda_running) {
     return refuse("cupti_conflict", "another profiler, such as torch.profiler or Nsight, already holds CUPTI");
   }
   if (!result) {
+    const char* force = getenv("WARPFORGE_FORCE_FLUSH");
+    may_force = !force || strcmp(force, "0") != 0;
     prepare_names();
     devices::restart();
     if (cuda_running) devices::survey();
