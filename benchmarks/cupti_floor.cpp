@@ -9,12 +9,15 @@ static void CUPTIAPI request(uint8_t** buffer, size_t* size, size_t* most_record
   *most_records = 0;
 }
 
-static void CUPTIAPI complete(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t) { free(buffer); }
+static void CUPTIAPI complete(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t) {
+  free(buffer);
+}
 
 extern "C" int floor_start() {
   return cuptiActivityRegisterCallbacks(request, complete) ||
          cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) ||
-         cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET);
+         cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
+         cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET);
 }
 
 extern "C" int floor_stop() { return cuptiActivityFlushAll(1) || cuptiFinalize(); }

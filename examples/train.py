@@ -5,15 +5,17 @@
 The spans are optional: without them, every kernel is still recorded.
 """
 
+import argparse
+
 import torch
 from torch import nn
 
 import warpforge
 
-VOCABULARY, WIDTH, BATCH, TOKENS = 8192, 512, 16, 512
+VOCABULARY, WIDTH, TOKENS = 8192, 1024, 1024
 
 
-def main(steps: int = 20) -> None:
+def main(batch: int, steps: int) -> None:
     layer = nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, batch_first=True)
     model = nn.Sequential(
         nn.Embedding(VOCABULARY, WIDTH),
@@ -24,7 +26,7 @@ def main(steps: int = 20) -> None:
     for step in range(steps):
         with warpforge.span("step", step=step):
             with warpforge.span("load batch"):
-                tokens = torch.randint(VOCABULARY, (BATCH, TOKENS)).cuda()
+                tokens = torch.randint(VOCABULARY, (batch, TOKENS)).cuda()
             with warpforge.span("forward"), torch.autocast("cuda", torch.bfloat16):
                 loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
             with warpforge.span("backward"):
@@ -36,4 +38,7 @@ def main(steps: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=30)
+    main(**vars(parser.parse_args()))

@@ -53,7 +53,8 @@ void work(int thread, int steps) {
 // Recordings start and stop while other threads are launching.
 void restarts(const std::string& folder, int count) {
   void* collector = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
-  auto start = reinterpret_cast<int (*)(const char*, int, const char*, size_t)>(dlsym(collector, "wf_start"));
+  auto start = reinterpret_cast<int (*)(const char*, int, const char*, size_t)>(
+      dlsym(collector, "wf_start"));
   auto stop = reinterpret_cast<void (*)(uint64_t)>(dlsym(collector, "wf_stop"));
   std::atomic<bool> done{false};
   std::thread busy([&] {

@@ -1,8 +1,8 @@
 // A test double for the CUDA driver and CUPTI together, built on NVIDIA's real headers.
 //
 // It keeps to what was seen of the real pair on an H100: records are placed at the launch and
-// marked incomplete; a flush completes them in place, in launch order, and hands over only whole buffers;
-// a forced flush hands over the rest with no times; reading the drop count resets it.
+// marked incomplete; a flush completes them in place, in launch order, and hands over only whole
+// buffers; a forced flush hands over the rest with no times; reading the drop count resets it.
 #include "cuda_double.h"
 
 #include <cupti_activity.h>
@@ -36,9 +36,10 @@ using Memcpy = CUpti_ActivityMemcpy5;
 using Memset = CUpti_ActivityMemset4;
 constexpr uint32_t kIncomplete = 0x80000000;
 
-#define SETTINGS(X)                                                                              \
-  X(version) X(correlation) X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) \
-  X(drop_count_fails) X(flush_hangs) X(device) X(return_delay_us) X(initialised) X(finalized)
+#define SETTINGS(X)                                                                    \
+  X(version)                                                                           \
+  X(correlation) X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) \
+      X(drop_count_fails) X(flush_hangs) X(device) X(return_delay_us) X(initialised) X(finalized)
 struct Settings {
 #define FIELD(name) std::atomic<int64_t> name;
   SETTINGS(FIELD)
@@ -76,7 +77,7 @@ thread_local bool in_launch;
 const std::map<uint32_t, const char*>& driver_names = *new std::map<uint32_t, const char*>{
 #define NAME(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
     NAME(cuLaunchKernel), NAME(cuStreamSynchronize), NAME(cuGraphLaunch),    NAME(cuMemcpyAsync),
-    NAME(cuMemsetD8_v2),  NAME(cuMemAlloc_v2),    NAME(cuCtxSynchronize), NAME(cuCtxGetCurrent)};
+    NAME(cuMemsetD8_v2),  NAME(cuMemAlloc_v2),       NAME(cuCtxSynchronize), NAME(cuCtxGetCurrent)};
 
 // The mark makes a value that the enum does not have.
 uint32_t kind_of(const void* record) { return *static_cast<const uint32_t*>(record); }
@@ -118,8 +119,10 @@ int call(uint32_t id, const char* symbol, Body body) {
 }
 
 template <typename Record>
-void enqueue(Record record, CUpti_ActivityKind kind, uint32_t correlation, int stream, int64_t duration) {
-  if (settings.capturing) return notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nullptr);
+void enqueue(Record record, CUpti_ActivityKind kind, uint32_t correlation, int stream,
+             int64_t duration) {
+  if (settings.capturing)
+    return notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nullptr);
   std::lock_guard lock(state.mutex);
   uint64_t start = std::max(clock_now(), state.stream_free_at[stream]);
   uint64_t end = state.stream_free_at[stream] = start + duration;
@@ -142,8 +145,10 @@ void enqueue(Record record, CUpti_ActivityKind kind, uint32_t correlation, int s
   memcpy(at, &record, sizeof record);
   buffer->used += sizeof record;
   bool zero = settings.zero_times;
-  buffer->pending.push_back({reinterpret_cast<CUpti_Activity*>(at), reinterpret_cast<uint64_t*>(at + offsetof(Record, start)),
-                             reinterpret_cast<uint64_t*>(at + offsetof(Record, end)), zero ? 0 : start + settings.skew_ns,
+  buffer->pending.push_back({reinterpret_cast<CUpti_Activity*>(at),
+                             reinterpret_cast<uint64_t*>(at + offsetof(Record, start)),
+                             reinterpret_cast<uint64_t*>(at + offsetof(Record, end)),
+                             zero ? 0 : start + settings.skew_ns,
                              zero ? 0 : end + settings.skew_ns});
 }
 
@@ -153,7 +158,8 @@ Kernel kernel(const char* symbol) {
   record.name = state.symbols.insert(symbol).first->c_str();
   record.gridX = 70000, record.gridY = 3, record.gridZ = 2;
   record.blockX = 128, record.blockY = 4, record.blockZ = 1;
-  record.registersPerThread = 40, record.staticSharedMemory = 1024, record.dynamicSharedMemory = 2048;
+  record.registersPerThread = 40, record.staticSharedMemory = 1024,
+  record.dynamicSharedMemory = 2048;
   return record;
 }
 
@@ -167,7 +173,8 @@ int double_init() {
   if (settings.initialised) return 0;
   if (const char* path = getenv("CUDA_INJECTION64_PATH")) {
     void* library = dlopen(path, RTLD_NOW);
-    if (void* entry = library ? dlsym(library, "InitializeInjection") : nullptr) reinterpret_cast<int (*)()>(entry)();
+    if (void* entry = library ? dlsym(library, "InitializeInjection") : nullptr)
+      reinterpret_cast<int (*)()>(entry)();
   }
   settings.initialised = 1;
   notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, nullptr);
@@ -176,7 +183,8 @@ int double_init() {
 
 int double_launch(const char* symbol, int64_t duration, int stream) {
   return call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, symbol, [&](uint32_t correlation) -> int {
-    if (!settings.launch_error) enqueue(kernel(symbol), CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, stream, duration);
+    if (!settings.launch_error)
+      enqueue(kernel(symbol), CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, stream, duration);
     return settings.launch_error;
   });
 }
@@ -227,7 +235,8 @@ int double_malloc() {
 }
 
 int double_stream_synchronize() {
-  return call(CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize, nullptr, [](uint32_t) { return usleep(1000), 0; });
+  return call(CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize, nullptr,
+              [](uint32_t) { return usleep(1000), 0; });
 }
 
 int double_synchronize() {
@@ -258,10 +267,14 @@ int64_t double_get(const char* setting) {
 
 int double_other_tool(int subscribe) {
   CUpti_SubscriberHandle handle;
-  if (subscribe) return cuptiSubscribe(&handle, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
+  if (subscribe)
+    return cuptiSubscribe(
+        &handle, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
   cuptiActivityFlushAll(0);
   return cuptiActivityRegisterCallbacks(
-      [](uint8_t** buffer, size_t* size, size_t*) { *buffer = static_cast<uint8_t*>(malloc(*size = 1 << 16)); },
+      [](uint8_t** buffer, size_t* size, size_t*) {
+        *buffer = static_cast<uint8_t*>(malloc(*size = 1 << 16));
+      },
       [](CUcontext, uint32_t, uint8_t*, size_t, size_t) {});
 }
 
@@ -271,29 +284,45 @@ CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCES
 CUresult cuInit(unsigned) { return static_cast<CUresult>(double_init()); }
 CUresult cuCtxGetCurrent(CUcontext*) {
   if (!settings.initialised) return CUDA_ERROR_NOT_INITIALIZED;
-  return static_cast<CUresult>(call(CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent, nullptr, [](uint32_t) { return 0; }));
+  return static_cast<CUresult>(
+      call(CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent, nullptr, [](uint32_t) { return 0; }));
 }
-CUresult cuDeviceGetCount(int* count) { return *count = 2, settings.initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult cuDeviceGetCount(int* count) {
+  return *count = 2, settings.initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   const char* first = getenv("CUDA_VISIBLE_DEVICES");
   return *device = ordinal + (first ? atoi(first) : 0), CUDA_SUCCESS;
 }
-CUresult cuDeviceGetName(char* name, int size, CUdevice) { return strncpy(name, "Test Double", size), CUDA_SUCCESS; }
-CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) { return memset(uuid, 0xA0 + device, 16), CUDA_SUCCESS; }
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  return strncpy(name, "Test Double", size), CUDA_SUCCESS;
+}
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return memset(uuid, 0xA0 + device, 16), CUDA_SUCCESS;
+}
 CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice) { return *bytes = 1ull << 33, CUDA_SUCCESS; }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 12 : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT       ? 12
+           : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+                                                                       : 0;
   return CUDA_SUCCESS;
 }
 
-CUptiResult cuptiGetVersion(uint32_t* version) { return done(*version = settings.version ? settings.version.load() : CUPTI_API_VERSION); }
-CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return done(*text = "CUPTI_ERROR_OF_THE_DOUBLE"); }
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  return done(*version = settings.version ? settings.version.load() : CUPTI_API_VERSION);
+}
+CUptiResult cuptiGetResultString(CUptiResult, const char** text) {
+  return done(*text = "CUPTI_ERROR_OF_THE_DOUBLE");
+}
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
   CUpti_CallbackFunc none = nullptr;
-  return subscriber.compare_exchange_strong(none, callback) ? CUPTI_SUCCESS : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  return subscriber.compare_exchange_strong(none, callback)
+             ? CUPTI_SUCCESS
+             : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
 }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return done(subscriber = nullptr); }
-CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId id) {
   return done(enabled[domain][id] = on);
 }
 CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
@@ -303,10 +332,12 @@ CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
   return done();
 }
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
-  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || !driver_names.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || !driver_names.count(id))
+    return CUPTI_ERROR_INVALID_PARAMETER;
   return done(*name = driver_names.at(id));
 }
-CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
+                                           CUpti_BuffersCallbackCompleteFunc complete) {
   std::lock_guard lock(state.mutex);
   return done((state.request = request) && (state.complete = complete));
 }
@@ -352,10 +383,11 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Acti
   uint8_t* next = buffer;
   if (*record) {
     CUpti_ActivityKind kind = (*record)->kind;
-    next = reinterpret_cast<uint8_t*>(*record) + (kind == CUPTI_ACTIVITY_KIND_MEMSET    ? sizeof(Memset)
-                                                  : kind == CUPTI_ACTIVITY_KIND_MEMCPY  ? sizeof(Memcpy)
-                                                  : kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? sizeof(CUpti_ActivityMemcpyPtoP4)
-                                                                                        : sizeof(Kernel));
+    next = reinterpret_cast<uint8_t*>(*record) +
+           (kind == CUPTI_ACTIVITY_KIND_MEMSET    ? sizeof(Memset)
+            : kind == CUPTI_ACTIVITY_KIND_MEMCPY  ? sizeof(Memcpy)
+            : kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? sizeof(CUpti_ActivityMemcpyPtoP4)
+                                                  : sizeof(Kernel));
   }
   if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
   uint32_t kind = kind_of(next);

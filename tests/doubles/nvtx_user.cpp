@@ -16,5 +16,7 @@ int user_push_registered(const char* domain_name, const char* name) {
   event.message.registered = nvtxDomainRegisterStringA(domain, name);
   return nvtxDomainRangePushEx(domain, &event);
 }
-int user_pop_in(const char* domain_name) { return nvtxDomainRangePop(nvtxDomainCreateA(domain_name)); }
+int user_pop_in(const char* domain_name) {
+  return nvtxDomainRangePop(nvtxDomainCreateA(domain_name));
+}
 }

@@ -91,7 +91,9 @@ def test_a_kill_under_load_costs_only_the_last_moments(play, scene):
     finished, killed_ns = map(int, result.stdout.split())
     launches = "select count(*) from api_calls where kernel_name = 'brief()'"
     assert value(trace, launches) == finished
-    [(seen, newest_ns)] = rows(trace, "select count(*), max(start_ns) from kernels where name = 'brief()'")
+    [(seen, newest_ns)] = rows(
+        trace, "select count(*), max(start_ns) from kernels where name = 'brief()'"
+    )
     print(f"{scene}: {finished - seen} of {finished} lost")
     print(f"{scene}: the newest record is {(killed_ns - newest_ns) / 1e6:.0f} ms before the kill")
     assert killed_ns - newest_ns < 250e6

@@ -46,7 +46,9 @@ def install(folder, requirement, **options):
     return python, folder / "env/bin/warpforge"
 
 
-def test_the_wheel_records_a_program_from_another_environment(tmp_path, checkout, double_environment):
+def test_the_wheel_records_a_program_from_another_environment(
+    tmp_path, checkout, double_environment
+):
     built = execute(sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, checkout)
     assert built.returncode == 0, built.stderr
     [wheel] = tmp_path.glob("*-py3-none-manylinux_2_17_*.whl")
@@ -55,7 +57,9 @@ def test_the_wheel_records_a_program_from_another_environment(tmp_path, checkout
     _, command = install(tmp_path, wheel)
     venv.create(tmp_path / "bare", symlinks=True)
     program = [tmp_path / "bare/bin/python", "-c", "from gpu_double import *; init(); launch()"]
-    result = execute(command, "run", "-o", "a", "--", *program, cwd=tmp_path, env=double_environment)
+    result = execute(
+        command, "run", "-o", "a", "--", *program, cwd=tmp_path, env=double_environment
+    )
     assert "recorded 1 kernel" in result.stderr
     assert "NVIDIA H100" in execute(command, "demo", cwd=tmp_path).stdout
 

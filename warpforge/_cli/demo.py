@@ -26,7 +26,10 @@ def _forward_passes() -> None:
 
 
 def demo(output: Output = None, overwrite: Overwrite = False) -> None:
-    """Record a small workload and summarise it, and then a real training run from an H100."""
+    """Record a small workload and summarise it.
+
+    Also summarises a real training run from an H100, which is shipped with WarpForge.
+    """
     from warpforge._analysis.summary import summarise
     from warpforge._capture.recording import Recording
     from warpforge._cli.summary_view import summary_view

@@ -22,7 +22,11 @@ def query(
         Format, typer.Option("--format", help="json prints one array of objects.")
     ] = Format.table,
 ) -> None:
-    """Run SQL over a trace."""
+    """Run SQL over a trace.
+
+    The table format shows up to 1,000 rows. In CSV, text that a spreadsheet would take for a
+    formula gets a leading apostrophe; JSON gives every value exactly.
+    """
     from warpforge._cli import query_output
 
     with open_trace(trace) as opened, opened._stream(sql) as batches:

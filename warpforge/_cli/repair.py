@@ -25,7 +25,11 @@ def verify(trace: TracePath) -> int:
 
 
 def rebuild(trace: TracePath) -> None:
-    """Make the tables again from the journal."""
+    """Make the tables again from the journal.
+
+    If the journal has been damaged since the old tables were made, those are kept in
+    `TRACE/before-rebuild-N`.
+    """
     from warpforge._store import rebuild as rebuilder
     from warpforge._store.projector import row_counts
 

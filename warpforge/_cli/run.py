@@ -35,7 +35,7 @@ def _report(trace: TraceFolder, unfinished: str | None) -> None:
 
 def run(
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- CMD...", help="The program and its arguments.")
+        list[str] | None, typer.Argument(metavar="CMD", help="The program and its arguments.")
     ] = None,
     output: Output = None,
     overwrite: Overwrite = False,
@@ -43,7 +43,10 @@ def run(
         Api, typer.Option(help="Which CUDA calls to record: launches, copies and waits, or all.")
     ] = Api.launches,
 ) -> int:
-    """Record a program and its child processes, and exit with its status."""
+    """Record a program and its child processes.
+
+    Standard input and output are the program's, signals are passed on, and so is its status.
+    """
     trace = TraceFolder(output or default_folder())
     with progress_bar("Finishing the tables") as progress:
         outcome = launcher.run(

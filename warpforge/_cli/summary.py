@@ -13,7 +13,12 @@ def summary(
     trace: TracePath,
     as_json: Annotated[bool, typer.Option("--json", help="Print all of it, as JSON.")] = False,
 ) -> None:
-    """Where the time went, how the run ended, and what was lost."""
+    """Say where the time went, and what was lost.
+
+    The JSON is one object: `trace`, `no_kernels` (why there are none, or null), and the lists
+    `processes`, `devices`, `kernels`, `spans`, `copies`, `losses`, `unconfirmed` and
+    `failed_calls`.
+    """
     from warpforge._analysis.summary import summarise
     from warpforge._cli.summary_view import next_query, summary_view
 

@@ -10,7 +10,8 @@ namespace wf::activity {
 namespace {
 
 // CUDA 12 and 13 only ever added fields to the end of these records. The fields read here lie in
-// the part that all of their versions share, which tests/collector holds against both sets of headers.
+// the part that all of their versions share, which tests/collector holds against both sets of
+// headers.
 using Kernel = CUpti_ActivityKernel9;
 using Memcpy = CUpti_ActivityMemcpy5;
 using PeerMemcpy = CUpti_ActivityMemcpyPtoP4;
@@ -21,40 +22,57 @@ std::atomic<uint64_t> last_kernel, last_copy, started;
 template <typename Visit>
 void visit(const CUpti_Activity& record, Visit visitor) {
   switch (record.kind) {
-    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return visitor(reinterpret_cast<const Kernel&>(record));
-    case CUPTI_ACTIVITY_KIND_MEMCPY: return visitor(reinterpret_cast<const Memcpy&>(record));
-    case CUPTI_ACTIVITY_KIND_MEMCPY2: return visitor(reinterpret_cast<const PeerMemcpy&>(record));
-    case CUPTI_ACTIVITY_KIND_MEMSET: return visitor(reinterpret_cast<const Memset&>(record));
-    default: return;  // Another tool in the process may have switched other kinds on.
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return visitor(reinterpret_cast<const Kernel&>(record));
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return visitor(reinterpret_cast<const Memcpy&>(record));
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return visitor(reinterpret_cast<const PeerMemcpy&>(record));
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return visitor(reinterpret_cast<const Memset&>(record));
+    default:
+      return;  // Another tool in the process may have switched other kinds on.
   }
 }
 
 Direction direction_of(uint8_t kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
-    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOA: return Direction::kHostToDevice;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOA:
+      return Direction::kHostToDevice;
     case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
-    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOH: return Direction::kDeviceToHost;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOH:
+      return Direction::kDeviceToHost;
     case CUPTI_ACTIVITY_MEMCPY_KIND_ATOA:
     case CUPTI_ACTIVITY_MEMCPY_KIND_ATOD:
     case CUPTI_ACTIVITY_MEMCPY_KIND_DTOA:
-    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD: return Direction::kDeviceToDevice;
-    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH: return Direction::kHostToHost;
-    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP: return Direction::kPeerToPeer;
-    default: return Direction::kNone;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD:
+      return Direction::kDeviceToDevice;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH:
+      return Direction::kHostToHost;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP:
+      return Direction::kPeerToPeer;
+    default:
+      return Direction::kNone;
   }
 }
 
 Memory memory_of(unsigned kind) {
   switch (kind) {
-    case CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE: return Memory::kPageable;
-    case CUPTI_ACTIVITY_MEMORY_KIND_PINNED: return Memory::kPinned;
+    case CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE:
+      return Memory::kPageable;
+    case CUPTI_ACTIVITY_MEMORY_KIND_PINNED:
+      return Memory::kPinned;
     case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE:
-    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC: return Memory::kDevice;
-    case CUPTI_ACTIVITY_MEMORY_KIND_ARRAY: return Memory::kArray;
+    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC:
+      return Memory::kDevice;
+    case CUPTI_ACTIVITY_MEMORY_KIND_ARRAY:
+      return Memory::kArray;
     case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED:
-    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC: return Memory::kManaged;
-    default: return Memory::kNone;
+    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC:
+      return Memory::kManaged;
+    default:
+      return Memory::kNone;
   }
 }
 
@@ -105,7 +123,8 @@ void write_record(const Memset& record) {
 
 template <typename Record>
 void write_record(const Record& record) {
-  write_copy(record, direction_of(record.copyKind), memory_of(record.srcKind), memory_of(record.dstKind));
+  write_copy(record, direction_of(record.copyKind), memory_of(record.srcKind),
+             memory_of(record.dstKind));
 }
 
 }  // namespace
@@ -118,7 +137,8 @@ void restart() {
 bool is_finished(const CUpti_Activity& record) {
   bool finished = true;
   visit(record, [&](const auto& work) {
-    finished = work.start && work.start + kSecond > started && work.end >= work.start && work.end < now() + kSecond;
+    finished = work.start && work.start + kSecond > started && work.end >= work.start &&
+               work.end < now() + kSecond;
   });
   return finished;
 }

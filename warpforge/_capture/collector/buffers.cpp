@@ -60,7 +60,8 @@ void count_drops(CUcontext context, uint32_t stream) {
   if (result != CUPTI_SUCCESS && !drops_unknown) {
     drops_unknown = true;
     char detail[160];
-    format(detail, sizeof detail, "CUPTI would not say whether it dropped records (%s)", describe(result));
+    format(detail, sizeof detail, "CUPTI would not say whether it dropped records (%s)",
+           describe(result));
     journal::lose("dropped_records", journal::kUnknownCount, detail);
   } else if (result == CUPTI_SUCCESS && dropped) {
     journal::lose("dropped_records", dropped, "CUPTI had no room for these records");
@@ -82,7 +83,8 @@ void read_ahead(uint64_t flushes_done) {
     }
     if (buffer->flush + 2 > flushes_done) continue;
     CUpti_Activity* record = buffer->last;
-    while (nvidia.cuptiActivityGetNextRecord(buffer->memory, kBufferBytes, &record) == CUPTI_SUCCESS &&
+    while (nvidia.cuptiActivityGetNextRecord(buffer->memory, kBufferBytes, &record) ==
+               CUPTI_SUCCESS &&
            record->kind != CUPTI_ACTIVITY_KIND_INVALID && activity::is_finished(*record)) {
       activity::write(*record);
       buffer->last = record;
@@ -137,7 +139,8 @@ void CUPTIAPI on_request(uint8_t** buffer, size_t* size, size_t* most_records) {
   *most_records = 0;
 }
 
-void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, size_t valid) {
+void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t,
+                          size_t valid) {
   Locked reading(reading_lock);
   Held* ours = nullptr;
   {
@@ -178,7 +181,8 @@ void flush_by_force() {
   Locked reading(reading_lock);
   count_drops(nullptr, 0);
   if (unfinished) {
-    journal::lose("unfinished_records", unfinished, "device work had failed, or not finished, when the recording ended");
+    journal::lose("unfinished_records", unfinished,
+                  "device work had failed, or not finished, when the recording ended");
   }
   unfinished = 0;
 }

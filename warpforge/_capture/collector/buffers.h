@@ -16,7 +16,8 @@ void release();
 
 // CUPTI's two callbacks. The first runs inside a launch.
 void CUPTIAPI on_request(uint8_t** buffer, size_t* size, size_t* most_records);
-void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size, size_t valid);
+void CUPTIAPI on_complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size,
+                          size_t valid);
 
 // Has CUPTI complete what it can, and journals that.
 void flush();

@@ -29,10 +29,14 @@ constexpr struct {
   const char* prefix;
   Category category;
 } kCategories[] = {
-    {"cuLaunchHostFunc", Category::kOther},   {"cuLaunch", Category::kLaunch},
-    {"cuGraphLaunch", Category::kGraphLaunch}, {"cuMemcpy", Category::kCopy},
-    {"cuMemset", Category::kCopy},            {"cuCtxSynchronize", Category::kWait},
-    {"cuStreamSynchronize", Category::kWait}, {"cuEventSynchronize", Category::kWait},
+    {"cuLaunchHostFunc", Category::kOther},
+    {"cuLaunch", Category::kLaunch},
+    {"cuGraphLaunch", Category::kGraphLaunch},
+    {"cuMemcpy", Category::kCopy},
+    {"cuMemset", Category::kCopy},
+    {"cuCtxSynchronize", Category::kWait},
+    {"cuStreamSynchronize", Category::kWait},
+    {"cuEventSynchronize", Category::kWait},
     {"cuStreamWaitEvent", Category::kWait},
 };
 
@@ -48,17 +52,26 @@ thread_local Thread thread_data;
 
 // Each call in flight carries its id, and above that the recording that it began in.
 constexpr int kGenerationShift = 48;
-uint64_t generation_bits() { return uint64_t{generation.load(kRelaxed) & 0xFFFF} << kGenerationShift; }
+uint64_t generation_bits() {
+  return uint64_t{generation.load(kRelaxed) & 0xFFFF} << kGenerationShift;
+}
 
 void catalogue(CUpti_CallbackDomain domain, Function* functions) {
   for (uint32_t id = 1; id < kMostFunctions; ++id) {
     const char* name = nullptr;
     if (nvidia.cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
-    bool returns_status = strncmp(name, "cudaGetError", 12) != 0 && strncmp(name, "cudaCreateChannel", 17) != 0;
-    Function& function = functions[id] = {name, strlen(name), Category::kOther, returns_status, strstr(name, "Synchronize") != nullptr, {}};
+    bool returns_status =
+        strncmp(name, "cudaGetError", 12) != 0 && strncmp(name, "cudaCreateChannel", 17) != 0;
+    Function& function = functions[id] = {name,
+                                          strlen(name),
+                                          Category::kOther,
+                                          returns_status,
+                                          strstr(name, "Synchronize") != nullptr,
+                                          {}};
     // The runtime's functions carry the toolkit version that added them: cudaMalloc_v3020.
     const char* suffix = strrchr(name, '_');
-    if (functions == runtime_functions && suffix && suffix[1] == 'v') function.name_size = suffix - name;
+    if (functions == runtime_functions && suffix && suffix[1] == 'v')
+      function.name_size = suffix - name;
     for (const auto& entry : kCategories) {
       if (strncmp(name, entry.prefix, strlen(entry.prefix)) != 0) continue;
       function.category = entry.category;
@@ -68,7 +81,8 @@ void catalogue(CUpti_CallbackDomain domain, Function* functions) {
 }
 
 bool is_fatal(int result) {
-  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         result == CUDA_ERROR_ASSERT ||
          (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
@@ -107,7 +121,8 @@ void leave(const Function& function, const CUpti_CallbackData& call, Thread& thr
   event.time = now();
   event.call = *call.correlationData ^ generation_bits();
   if (!event.call || event.call >> kGenerationShift) return;  // Entered before this recording.
-  if (function.returns_status && call.functionReturnValue) event.result = *static_cast<const int*>(call.functionReturnValue);
+  if (function.returns_status && call.functionReturnValue)
+    event.result = *static_cast<const int*>(call.functionReturnValue);
   event.captured = thread.captured && function.category != Category::kOther;
   if (is_fatal(event.result)) failed = true;
   if (!event.result && !event.captured) count_success(function, event.call, thread);
@@ -128,10 +143,12 @@ CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all) {
   for (uint32_t id = 1; id < kMostFunctions; ++id) {
     const Function& function = driver_functions[id];
     if (function.name && (all || function.category != Category::kOther)) {
-      CUptiResult result = nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+      CUptiResult result =
+          nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
       if (result != CUPTI_SUCCESS && strcmp(function.name, "cuLaunchKernel") == 0) return result;
     }
-    if (all && runtime_functions[id].name) nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
+    if (all && runtime_functions[id].name)
+      nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
   }
   return CUPTI_SUCCESS;
 }
@@ -139,7 +156,8 @@ CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all) {
 void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call) {
   Thread& thread = thread_data;
   if (thread.unrecorded || id >= kMostFunctions) return;
-  Function& function = (domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_functions : runtime_functions)[id];
+  Function& function =
+      (domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_functions : runtime_functions)[id];
   if (!function.name) return;
   if (call.callbackSite == CUPTI_API_ENTER) {
     thread.captured = false;
@@ -158,7 +176,8 @@ uint64_t unwrap(uint32_t correlation) {
   int64_t wide = latest + static_cast<int32_t>(correlation - static_cast<uint32_t>(latest));
   if (!latest || wide < 0) wide = correlation;
   // Only a rough position is needed, so the shared word is seldom written.
-  if (!latest || wide > static_cast<int64_t>(latest) + (1 << 20)) latest_correlation.store(wide, kRelaxed);
+  if (!latest || wide > static_cast<int64_t>(latest) + (1 << 20))
+    latest_correlation.store(wide, kRelaxed);
   return wide;
 }
 

@@ -22,7 +22,8 @@ void restart_correlations();
 uint64_t last_entered();
 uint64_t last_launched();
 
-// Running totals: launches of kernels and graphs, and waits that ended after one on the same thread.
+// Running totals: launches of kernels and graphs, and waits that ended after one on the same
+// thread.
 struct Tally {
   uint64_t launches, rounds;
 };

@@ -38,7 +38,8 @@ bool agreed_value(const char* journal, const char* key, int64_t& value) {
     if (length && digits[length - 1] == '\n') {
       uint64_t magnitude = 0;
       bool negative = digits[0] == '-';
-      for (size_t at = negative; at + 1 < length; ++at) magnitude = magnitude * 10 + (digits[at] - '0');
+      for (size_t at = negative; at + 1 < length; ++at)
+        magnitude = magnitude * 10 + (digits[at] - '0');
       value = static_cast<int64_t>(negative ? 0 - magnitude : magnitude);
       return true;
     }

@@ -1,4 +1,5 @@
-// How writers share a trace folder with no coordinator. _journal/claims.py speaks the same protocol.
+// How writers share a trace folder with no coordinator. _journal/claims.py speaks the same
+// protocol.
 #pragma once
 
 #include <stdint.h>

@@ -29,7 +29,8 @@ void ask_driver(int ordinal, Device& device) {
   if (nvidia.cuDeviceGet(&handle, ordinal) != CUDA_SUCCESS) return;
   nvidia.cuDeviceGetName(device.name, sizeof device.name - 1, handle);
   nvidia.cuDeviceTotalMem_v2(&device.memory_bytes, handle);
-  nvidia.cuDeviceGetAttribute(&device.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
+  nvidia.cuDeviceGetAttribute(&device.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                              handle);
   int major = 0, minor = 0;
   nvidia.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
   nvidia.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
@@ -49,7 +50,8 @@ const char* or_null(const char* text) { return *text ? text : nullptr; }
 uint32_t enrol(uint32_t ordinal, const Device& device) {
   char name[128], folder[kPathBytes], driver[32];
   format(name, sizeof name, "device-%s", device.uuid);
-  if (!*device.uuid) format(name, sizeof name, "device-%s-%d-%u", journal::boot_id(), getpid(), ordinal);
+  if (!*device.uuid)
+    format(name, sizeof name, "device-%s-%d-%u", journal::boot_id(), getpid(), ordinal);
   DeviceEvent event{};
   int64_t key;
   if (!agreed_value(journal::folder(), name, key)) {
@@ -64,8 +66,10 @@ uint32_t enrol(uint32_t ordinal, const Device& device) {
   event.ordinal = ordinal;
   event.compute_units = device.multiprocessors;
   event.backend = Backend::kNvidia;
-  format(driver, sizeof driver, "CUDA %d.%d", nvidia.driver_version / 1000, nvidia.driver_version / 10 % 100);
-  journal::stand(key, event, or_null(device.name), or_null(device.uuid), or_null(device.architecture), driver);
+  format(driver, sizeof driver, "CUDA %d.%d", nvidia.driver_version / 1000,
+         nvidia.driver_version / 10 % 100);
+  journal::stand(key, event, or_null(device.name), or_null(device.uuid),
+                 or_null(device.architecture), driver);
   return key;
 }
 
@@ -81,7 +85,8 @@ void survey() {
   Locked lock(devices_lock);
   int count = 0;
   if (surveyed || nvidia.cuDeviceGetCount(&count) != CUDA_SUCCESS) return;
-  for (int ordinal = 0; ordinal < count && ordinal < kMostDevices; ++ordinal) ask_driver(ordinal, known[ordinal]);
+  for (int ordinal = 0; ordinal < count && ordinal < kMostDevices; ++ordinal)
+    ask_driver(ordinal, known[ordinal]);
   surveyed = true;
 }
 

@@ -23,7 +23,8 @@ namespace wf::gpu {
 namespace {
 
 constexpr uint64_t kFlushInterval = 40 * kMillisecond;
-constexpr uint64_t kCuptiTimeout = 10 * kSecond;  // For a call into CUPTI that should take milliseconds.
+constexpr uint64_t kCuptiTimeout =
+    10 * kSecond;  // For a call into CUPTI that should take milliseconds.
 constexpr uint32_t kFirstVersionToReattach = 24;  // Before CUDA 12.6, doing so crashes with graphs.
 
 // Once attached, every call into CUPTI that could block is made by the flusher thread. Other
@@ -46,12 +47,14 @@ void on_resource(CUpti_CallbackId id) {
   }
 }
 
-void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                          const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) return on_resource(id);
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return;
   auto& call = *static_cast<const CUpti_CallbackData*>(data);
   if (!finalize_wanted.load(std::memory_order_relaxed)) return calls::on_call(domain, id, call);
-  if (call.callbackSite == CUPTI_API_EXIT && finalize_wanted.exchange(false)) nvidia.cuptiFinalize();
+  if (call.callbackSite == CUPTI_API_EXIT && finalize_wanted.exchange(false))
+    nvidia.cuptiFinalize();
 }
 
 uint64_t CUPTIAPI timestamp() { return now(); }
@@ -66,8 +69,10 @@ bool collect(uint64_t patience, bool still_launching) {
     if (!progress.held) return true;
     if (progress.records != records) last_progress = time;
     records = progress.records;
-    bool stalled = time - last_progress > (calls::device_has_failed() ? 5 * kMillisecond : patience);
-    if (stalled || time > deadline || (still_launching && time > deadline - 9 * patience)) return false;
+    bool stalled =
+        time - last_progress > (calls::device_has_failed() ? 5 * kMillisecond : patience);
+    if (stalled || time > deadline || (still_launching && time > deadline - 9 * patience))
+      return false;
     sleep_for(kMillisecond);
   }
 }
@@ -76,7 +81,8 @@ bool collect(uint64_t patience, bool still_launching) {
 // is only safe on the way out of a CUDA call, so make one.
 void finalize() {
   finalize_wanted = true;
-  nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+  nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API,
+                             CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
   CUcontext context;
   nvidia.cuCtxGetCurrent(&context);
   if (finalize_wanted.exchange(false)) nvidia.cuptiFinalize();
@@ -139,7 +145,8 @@ void give_order(Order what, uint64_t patience) {
     uint64_t heartbeat = flusher_heartbeat;
     if (now() > heartbeat + kCuptiTimeout) {
       off_limits = true;
-      return journal::lose_aloud("gpu_unobserved", "CUPTI has stopped answering, so its last records are missing");
+      return journal::lose_aloud("gpu_unobserved",
+                                 "CUPTI has stopped answering, so its last records are missing");
     }
     sleep_for(kMillisecond / 5);
   }
@@ -151,11 +158,13 @@ CUptiResult start_observing(bool all_calls) {
   uint8_t zeroed = 1;
   size_t size = sizeof zeroed;
   nvidia.cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &zeroed);
-  if (!result) result = nvidia.cuptiActivityRegisterCallbacks(buffers::on_request, buffers::on_complete);
+  if (!result)
+    result = nvidia.cuptiActivityRegisterCallbacks(buffers::on_request, buffers::on_complete);
   for (CUpti_ActivityKind kind : activity::kKinds) {
     if (!result) result = nvidia.cuptiActivityEnable(kind);
   }
-  for (CUpti_CallbackId id : {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED}) {
+  for (CUpti_CallbackId id :
+       {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED}) {
     if (!result) result = nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
   }
   return result ? result : calls::enable(subscriber, all_calls);
@@ -176,7 +185,8 @@ void attach(bool all_calls, bool cuda_running) {
   // Subscribing is what keeps a later profiler from silently taking our buffers.
   CUptiResult result = nvidia.cuptiSubscribe(&subscriber, on_callback, nullptr);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
-    return refuse("cupti_conflict", "another profiler, such as torch.profiler or Nsight, already holds CUPTI");
+    return refuse("cupti_conflict",
+                  "another profiler, such as torch.profiler or Nsight, already holds CUPTI");
   }
   if (!result) {
     const char* force = getenv("WARPFORGE_FORCE_FLUSH");

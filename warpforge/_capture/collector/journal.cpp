@@ -42,7 +42,8 @@ void warn_of_disk(const char* trace_part, int error) {
   char marker[kPathBytes], message[900];
   format(marker, sizeof marker, "%s/unwarned", journal_folder);
   if (unlink(marker) != 0 && errno == ENOENT && access(journal_folder, F_OK) == 0) return;
-  format(message, sizeof message, "cannot write to %.600s (%s); the program runs on, unrecorded until that mends",
+  format(message, sizeof message,
+         "cannot write to %.600s (%s); the program runs on, unrecorded until that mends",
          trace_part, strerror(error));
   warn(message);
 }
@@ -72,7 +73,8 @@ void write_loss(const char* reason, int64_t count, const char* detail) {
 }
 
 void report_dropped() {
-  if (dropped) write_loss("dropped_events", dropped, "events were thrown away, as the journal had no room");
+  if (dropped)
+    write_loss("dropped_events", dropped, "events were thrown away, as the journal had no room");
   dropped = 0;
 }
 
@@ -92,7 +94,8 @@ bool rotate(size_t needed) {
     }
     // A process that only opens a few spans should not leave megabytes behind.
     size_t wanted = current ? current->size() * 4 : kSmallestSegment;
-    next = spare ? spare : make_segment(wanted < kUsualSegment ? wanted : kUsualSegment, least, false);
+    next =
+        spare ? spare : make_segment(wanted < kUsualSegment ? wanted : kUsualSegment, least, false);
     error = errno;
     spare = nullptr;
   }
@@ -131,7 +134,8 @@ void write(uint16_t kind, const void* record, size_t size, const Text* texts) {
 void choose_identity() {
   char random[17] = {};
   if (read_file("/dev/urandom", random, sizeof random) < 16) {
-    uint64_t fallback[] = {read_clock(CLOCK_REALTIME), now() << 22 | static_cast<uint64_t>(getpid())};
+    uint64_t fallback[] = {read_clock(CLOCK_REALTIME),
+                           now() << 22 | static_cast<uint64_t>(getpid())};
     memcpy(random, fallback, sizeof fallback);
   }
   identity = {};
@@ -165,7 +169,8 @@ bool open(const char* trace) {
   char path[kPathBytes];
   format(path, sizeof path, "%s/alive", writer_folder);
   alive_file = ::open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  for (int tries = 0; tries < 200 && flock(alive_file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
+  for (int tries = 0;
+       tries < 200 && flock(alive_file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
     sleep_for(kMillisecond);
   }
   {
@@ -219,8 +224,8 @@ void stand_record(uint64_t key, uint16_t kind, const void* record, size_t size, 
   standing.put(key, kind, record, size, texts);
 }
 
-void retire_record(uint64_t key, uint16_t standing_kind, uint16_t kind, const void* record, size_t size,
-            const Text* texts) {
+void retire_record(uint64_t key, uint16_t standing_kind, uint16_t kind, const void* record,
+                   size_t size, const Text* texts) {
   Locked lock(events);
   if (!current) return;
   write(kind, record, size, texts);
@@ -252,7 +257,8 @@ void tend(bool ahead) {
     files.lock();  // Before `events` goes, so that close() waits for the seal below.
   }
   if (full) full->seal();
-  if (ahead && accepting && disk_works && !spare) spare = make_segment(kUsualSegment, kSmallestSegment * 2, true);
+  if (ahead && accepting && disk_works && !spare)
+    spare = make_segment(kUsualSegment, kSmallestSegment * 2, true);
   files.unlock();
 }
 

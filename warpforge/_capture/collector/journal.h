@@ -21,8 +21,8 @@ void append_record(uint16_t kind, const void* record, size_t size, const Text* t
 
 // Likewise, and repeats the event in each new segment until it is retired.
 void stand_record(uint64_t key, uint16_t kind, const void* record, size_t size, const Text* texts);
-void retire_record(uint64_t key, uint16_t standing_kind, uint16_t kind, const void* record, size_t size,
-            const Text* texts);
+void retire_record(uint64_t key, uint16_t standing_kind, uint16_t kind, const void* record,
+                   size_t size, const Text* texts);
 
 template <typename Event, typename... Texts>
 void append(const Event& event, const Texts&... texts) {

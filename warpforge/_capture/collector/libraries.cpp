@@ -16,7 +16,9 @@ bool loaded;
 
 // CUPTI numbered its versions 18 to 28 through CUDA 12, and as xxyyzz from 13. CUDA 11.8 also says
 // 18, and has the same records.
-bool is_readable(uint32_t version) { return (version >= 18 && version < 100) || version / 10000 == 13; }
+bool is_readable(uint32_t version) {
+  return (version >= 18 && version < 100) || version / 10000 == 13;
+}
 
 bool load_driver() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
@@ -41,7 +43,8 @@ int gather(dl_phdr_info* library, size_t, void* data) {
   const char* path = library->dlpi_name;
   const char* slash = strrchr(path, '/');
   if (!slash) return 0;
-  if (!*clues.cupti && strncmp(slash, "/libcupti", 9) == 0) format(clues.cupti, kPathBytes, "%s", path);
+  if (!*clues.cupti && strncmp(slash, "/libcupti", 9) == 0)
+    format(clues.cupti, kPathBytes, "%s", path);
   if (strncmp(slash, "/libcudart.so.1", 15) == 0 && slash[15]) {
     format(clues.runtime_folder, kPathBytes, "%.*s", static_cast<int>(slash - path), path);
     clues.runtime_major = 10 + slash[15] - '0';
@@ -55,7 +58,9 @@ int gather(dl_phdr_info* library, size_t, void* data) {
 
 void* open_in(const char* folder, const char* below, int major) {
   char path[kPathBytes];
-  if (!folder || !*folder || !format(path, sizeof path, "%s/%slibcupti.so.%d", folder, below, major)) return nullptr;
+  if (!folder || !*folder ||
+      !format(path, sizeof path, "%s/%slibcupti.so.%d", folder, below, major))
+    return nullptr;
   return dlopen(path, RTLD_LAZY);
 }
 
@@ -89,7 +94,8 @@ void* open_cupti(char* problem, size_t size) {
   int first = clues.runtime_major == 12 ? 12 : newest;
   void* library = search(clues, first);
   if (!library && newest == 13) library = search(clues, first == 13 ? 12 : 13);
-  format(problem, size, "CUPTI was not found: pip install %s, or set WARPFORGE_CUPTI to a libcupti.so",
+  format(problem, size,
+         "CUPTI was not found: pip install %s, or set WARPFORGE_CUPTI to a libcupti.so",
          newest == 13 ? "'nvidia-cuda-cupti==13.*'" : "nvidia-cuda-cupti-cu12");
   return library;
 }
@@ -111,18 +117,23 @@ bool load_libraries(char* problem, size_t size) {
   void* cupti = open_cupti(problem, size);
   if (!cupti) return false;
   uint32_t& version = nvidia.cupti_version;
-  if (find_symbol(cupti, "cuptiGetVersion", nvidia.cuptiGetVersion)) nvidia.cuptiGetVersion(&version);
+  if (find_symbol(cupti, "cuptiGetVersion", nvidia.cuptiGetVersion))
+    nvidia.cuptiGetVersion(&version);
   if (version >= 10000) {
-    format(nvidia.description, sizeof nvidia.description, "CUPTI %u.%u", version / 10000, version / 100 % 100);
+    format(nvidia.description, sizeof nvidia.description, "CUPTI %u.%u", version / 10000,
+           version / 100 % 100);
   } else {
     format(nvidia.description, sizeof nvidia.description, "CUPTI API version %u (CUDA %s)", version,
-           version > 18 ? "12" : version == 18 ? "11.8 or 12.0" : "11 or older");
+           version > 18    ? "12"
+           : version == 18 ? "11.8 or 12.0"
+                           : "11 or older");
   }
   bool whole = is_readable(version);
 #define WF_FIND(name) whole &= find_symbol(cupti, #name, nvidia.name);
   WF_CUPTI_FUNCTIONS(WF_FIND)
 #undef WF_FIND
-  format(problem, size, "cannot read %s: this WarpForge reads the CUPTI of CUDA 12 and 13", nvidia.description);
+  format(problem, size, "cannot read %s: this WarpForge reads the CUPTI of CUDA 12 and 13",
+         nvidia.description);
   return loaded = whole;
 }
 

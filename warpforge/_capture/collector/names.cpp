@@ -8,7 +8,8 @@
 #include <cxxabi.h>
 #else
 // The heart of __cxa_demangle, from the static libstdc++. It works on the stack alone.
-extern "C" int __gcclibcxx_demangle_callback(const char*, void (*)(const char*, size_t, void*), void*);
+extern "C" int __gcclibcxx_demangle_callback(const char*, void (*)(const char*, size_t, void*),
+                                             void*);
 #endif
 
 namespace wf {
@@ -88,7 +89,8 @@ Name* find_or_add(const char* symbol) {
 
 Text kernel_name(const char* symbol) {
   if (!symbol) return {};
-  auto& cached = by_address[(reinterpret_cast<uintptr_t>(symbol) * 0x9E3779B97F4A7C15u >> 40) % kSlots];
+  auto& cached =
+      by_address[(reinterpret_cast<uintptr_t>(symbol) * 0x9E3779B97F4A7C15u >> 40) % kSlots];
   Name* name = cached.load(std::memory_order_acquire);
   if (!name || strcmp(name->symbol, symbol) != 0) {
     name = find_or_add(symbol);

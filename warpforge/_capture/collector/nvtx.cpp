@@ -22,7 +22,8 @@ class Message {
     if (!event || !event->message.ascii) return;
     if (event->messageType == NVTX_MESSAGE_TYPE_UNICODE) encode(event->message.unicode);
     // A registered string's handle is our own copy of it.
-    if (event->messageType == NVTX_MESSAGE_TYPE_ASCII || event->messageType == NVTX_MESSAGE_TYPE_REGISTERED) {
+    if (event->messageType == NVTX_MESSAGE_TYPE_ASCII ||
+        event->messageType == NVTX_MESSAGE_TYPE_REGISTERED) {
       text_ = event->message.ascii;
     }
   }
@@ -38,7 +39,8 @@ class Message {
     for (; *wide; ++wide) {
       uint32_t point = *wide;
       int extra = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-      *out++ = extra ? static_cast<char>(0xFF80 >> extra | point >> 6 * extra) : static_cast<char>(point);
+      *out++ = extra ? static_cast<char>(0xFF80 >> extra | point >> 6 * extra)
+                     : static_cast<char>(point);
       while (extra--) *out++ = static_cast<char>(0x80 | (point >> 6 * extra & 0x3F));
     }
     *out = 0;
@@ -153,7 +155,8 @@ class Module {
 }  // namespace
 
 WF_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table) {
-  auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
+  auto* callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
   if (!callbacks) return 0;
   recording::join_from_environment();  // First: other threads call each function once it is bound.
   using Narrow = const char*;

@@ -25,7 +25,8 @@ void describe_process(uint64_t started, Text more_facts) {
   event.pid = getpid();
   event.parent_pid = getppid();
   event.role = Role::kProgram;
-  journal::stand(0, event, host, journal::boot_id(), Text(command, command_size), Text(facts, facts_size));
+  journal::stand(0, event, host, journal::boot_id(), Text(command, command_size),
+                 Text(facts, facts_size));
 }
 
 }  // namespace wf

@@ -96,18 +96,22 @@ void* call_exit_hook(void*, void*) {
 
 // Python runs this on its main thread, with the GIL.
 int register_exit_hook(void*) {
-  static Method method{"warpforge_goodbye", reinterpret_cast<void*>(call_exit_hook), /* METH_NOARGS */ 4, nullptr};
+  static Method method{"warpforge_goodbye", reinterpret_cast<void*>(call_exit_hook),
+                       /* METH_NOARGS */ 4, nullptr};
   void* (*build)(const char*, ...);
   void* (*run)(const char*, int, void*, void*, void*);
   void (*release)(void*);
   void (*clear_error)();
-  if (!find_symbol(RTLD_DEFAULT, "Py_BuildValue", build) || !find_symbol(RTLD_DEFAULT, "PyRun_StringFlags", run) ||
-      !find_symbol(RTLD_DEFAULT, "Py_DecRef", release) || !find_symbol(RTLD_DEFAULT, "PyErr_Clear", clear_error)) {
+  if (!find_symbol(RTLD_DEFAULT, "Py_BuildValue", build) ||
+      !find_symbol(RTLD_DEFAULT, "PyRun_StringFlags", run) ||
+      !find_symbol(RTLD_DEFAULT, "Py_DecRef", release) ||
+      !find_symbol(RTLD_DEFAULT, "PyErr_Clear", clear_error)) {
     return 0;
   }
   const char* code =
       "import sys\n"
-      "if 'multiprocessing.util' in sys.modules and sys.modules['multiprocessing'].parent_process():\n"
+      "if 'multiprocessing.util' in sys.modules and "
+      "sys.modules['multiprocessing'].parent_process():\n"
       "    sys.modules['multiprocessing.util'].Finalize(None, hook, exitpriority=-1000)\n";
   void* names = build("{sN}", "hook", new_function(method));
   if (names) release(run(code, /* Py_file_input */ 257, names, names, nullptr));
@@ -120,10 +124,13 @@ int register_exit_hook(void*) {
 
 void* new_function(Method& method) {
   void* (*create)(Method*, void*, void*);
-  return find_symbol(RTLD_DEFAULT, "PyCFunction_NewEx", create) ? create(&method, nullptr, nullptr) : nullptr;
+  return find_symbol(RTLD_DEFAULT, "PyCFunction_NewEx", create) ? create(&method, nullptr, nullptr)
+                                                                : nullptr;
 }
 
-bool is_foreign_thread() { return thread_state.load(std::memory_order_acquire) && !this_thread_state(); }
+bool is_foreign_thread() {
+  return thread_state.load(std::memory_order_acquire) && !this_thread_state();
+}
 
 bool current_span(uint64_t& token) {
   void* variable = watched.load(std::memory_order_acquire);
@@ -134,7 +141,8 @@ bool current_span(uint64_t& token) {
 bool watch_variable(void* variable, int64_t hash, void* context, uint64_t expected) {
   if (variable && watched.load() == variable) return true;
   watched.store(nullptr);
-  if (!variable || !find_interpreter() || !find_symbol(RTLD_DEFAULT, "PyLong_AsUnsignedLongLong", as_integer)) {
+  if (!variable || !find_interpreter() ||
+      !find_symbol(RTLD_DEFAULT, "PyLong_AsUnsignedLongLong", as_integer)) {
     return false;
   }
   watched_hash = static_cast<uint32_t>(hash) ^ static_cast<uint32_t>(hash >> 32);

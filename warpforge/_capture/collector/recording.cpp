@@ -91,7 +91,8 @@ bool is_stopped() {
 
 // With `lifecycle` held.
 void join(const char* path, bool all) {
-  if (state != kIdle || exited || !path || !*path || !format(trace, sizeof trace, "%s", path)) return;
+  if (state != kIdle || exited || !path || !*path || !format(trace, sizeof trace, "%s", path))
+    return;
   all_calls = all;
   facts_size = 0;
   if (!fork_handler_set) pthread_atfork(nullptr, nullptr, in_forked_child);
@@ -201,12 +202,14 @@ WF_EXPORT uint64_t wf_current_span() { return spans::here(false).span; }
 WF_EXPORT uint64_t wf_next_kernel_id() { return activity::next_kernel_id(); }
 
 // Any other event. A `key` of -1 writes it once; another makes it a standing one.
-WF_EXPORT void wf_emit(int64_t key, int kind, const char* record, size_t size, const char* const* strings,
-                       const size_t* sizes) {
+WF_EXPORT void wf_emit(int64_t key, int kind, const char* record, size_t size,
+                       const char* const* strings, const size_t* sizes) {
   if (kind <= 0 || kind >= kKinds || size > kLargestEvent || !ready()) return;
   Text texts[kMostTexts];
-  for (int text = 0; text < kTextFields[kind].count; ++text) texts[text] = Text(strings[text], sizes[text]);
-  key < 0 ? journal::append_record(kind, record, size, texts) : journal::stand_record(key, kind, record, size, texts);
+  for (int text = 0; text < kTextFields[kind].count; ++text)
+    texts[text] = Text(strings[text], sizes[text]);
+  key < 0 ? journal::append_record(kind, record, size, texts)
+          : journal::stand_record(key, kind, record, size, texts);
 }
 
 WF_EXPORT int wf_watch_variable(void* variable, int64_t hash, void* context, uint64_t expected) {

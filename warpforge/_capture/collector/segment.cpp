@@ -88,8 +88,9 @@ uint8_t* Segment::reserve(uint16_t kind, size_t record_size, size_t bytes, size_
     if (capacity > share) capacity = share;
     if (capacity < least) capacity = least;
 
-    FrameHeader fields{kMagic, kind, static_cast<uint16_t>(record_size), number_, frames_++,
-                       static_cast<uint32_t>(capacity), 0, 0};
+    FrameHeader fields{kMagic,  kind,      static_cast<uint16_t>(record_size),
+                       number_, frames_++, static_cast<uint32_t>(capacity),
+                       0,       0};
     fields.header_crc = crc32(0, &fields, offsetof(FrameHeader, header_crc));
     fields.commit = uint64_t{fields.header_crc} << 32;
     fields.magic = 0;
@@ -106,7 +107,8 @@ void Segment::commit(uint16_t kind, size_t bytes) {
   OpenFrame& frame = open_[kind];
   frame.crc = crc32(frame.crc, reinterpret_cast<uint8_t*>(frame.header + 1) + frame.length, bytes);
   frame.length += bytes;
-  __atomic_store_n(&frame.header->commit, uint64_t{frame.crc} << 32 | frame.length, __ATOMIC_RELEASE);
+  __atomic_store_n(&frame.header->commit, uint64_t{frame.crc} << 32 | frame.length,
+                   __ATOMIC_RELEASE);
 }
 
 bool Segment::intern(const Text& text, size_t keep_back, uint32_t& index) {
@@ -135,7 +137,8 @@ bool Segment::intern(const Text& text, size_t keep_back, uint32_t& index) {
   return true;
 }
 
-bool Segment::append(uint16_t kind, const void* record, size_t size, const Text* texts, bool urgent) {
+bool Segment::append(uint16_t kind, const void* record, size_t size, const Text* texts,
+                     bool urgent) {
   size_t keep_back = kind == SealEvent::kKind ? 0 : urgent ? kSealBytes : kKeptBackBytes;
   const TextFields& fields = kTextFields[kind];
   uint32_t indices[kMostTexts];
@@ -145,7 +148,8 @@ bool Segment::append(uint16_t kind, const void* record, size_t size, const Text*
   uint8_t* at = reserve(kind, size, size, keep_back);
   if (!at) return false;
   memcpy(at, record, size);
-  for (int text = 0; text < fields.count; ++text) memcpy(at + fields.offsets[text], &indices[text], 4);
+  for (int text = 0; text < fields.count; ++text)
+    memcpy(at + fields.offsets[text], &indices[text], 4);
   commit(kind, size);
   return true;
 }

@@ -23,7 +23,8 @@ struct FrameHeader {
 
 class Segment {
  public:
-  // Allocates `folder`/NNNNNNNN.wfj with `identity` as its first event. Null, and errno, on failure.
+  // Allocates `folder`/NNNNNNNN.wfj with `identity` as its first event. Null, and errno, on
+  // failure.
   static Segment* create(const char* folder, uint32_t number, size_t size, SegmentEvent identity,
                          bool prefault);
 

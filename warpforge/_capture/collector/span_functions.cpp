@@ -1,5 +1,6 @@
 // Opening and closing a span, as Python functions. Through ctypes the two calls would cost more
-// than all the rest of a span. Only CPython's stable ABI is used, so one build serves every version.
+// than all the rest of a span. Only CPython's stable ABI is used, so one build serves every
+// version.
 #include "python.h"
 #include "recording.h"
 #include "spans.h"
@@ -30,7 +31,9 @@ void* begin(void*, void* const* arguments, ptrdiff_t count) {
 }
 
 void* end(void*, void* const* arguments, ptrdiff_t count) {
-  if (count == 3) spans::end_python(api.to_integer(arguments[0]), api.to_integer(arguments[1]), text_of(arguments[2]));
+  if (count == 3)
+    spans::end_python(api.to_integer(arguments[0]), api.to_integer(arguments[1]),
+                      text_of(arguments[2]));
   api.hold(api.none);
   return api.none;
 }
@@ -40,13 +43,15 @@ void* end(void*, void* const* arguments, ptrdiff_t count) {
 // Returns the pair (span_begin, span_end), or null. Called with the GIL.
 WF_EXPORT void* wf_span_functions() {
   constexpr int kFastCall = 0x80;
-  static python::Method methods[] = {{"span_begin", reinterpret_cast<void*>(begin), kFastCall, nullptr},
-                                     {"span_end", reinterpret_cast<void*>(end), kFastCall, nullptr}};
+  static python::Method methods[] = {
+      {"span_begin", reinterpret_cast<void*>(begin), kFastCall, nullptr},
+      {"span_end", reinterpret_cast<void*>(end), kFastCall, nullptr}};
   void* (*build)(const char*, ...);
   if (!find_symbol(RTLD_DEFAULT, "PyLong_AsUnsignedLongLong", api.to_integer) ||
       !find_symbol(RTLD_DEFAULT, "PyLong_FromUnsignedLongLong", api.from_integer) ||
       !find_symbol(RTLD_DEFAULT, "PyBytes_AsStringAndSize", api.to_bytes) ||
-      !find_symbol(RTLD_DEFAULT, "Py_IncRef", api.hold) || !find_symbol(RTLD_DEFAULT, "Py_BuildValue", build)) {
+      !find_symbol(RTLD_DEFAULT, "Py_IncRef", api.hold) ||
+      !find_symbol(RTLD_DEFAULT, "Py_BuildValue", build)) {
     return nullptr;
   }
   api.none = build("");

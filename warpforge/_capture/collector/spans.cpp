@@ -76,7 +76,8 @@ uint64_t locate(Thread& thread, SpanSource& source) {
   return token;
 }
 
-uint64_t begin(const Thread& thread, uint64_t parent, Source source, Text name, Text attributes, Text otel) {
+uint64_t begin(const Thread& thread, uint64_t parent, Source source, Text name, Text attributes,
+               Text otel) {
   uint64_t token = last_token.fetch_add(1, kRelaxed) + 1;
   SpanBeginEvent event{};
   event.span = id_of(token);
@@ -148,7 +149,8 @@ int push(const void* domain, Text name, Text attributes) {
   Thread& thread = this_thread();
   int depth = depth_in(thread, domain);
   if (thread.depth == kDeepestRange) {
-    if (!thread.too_deep++) journal::lose("dropped_events", journal::kUnknownCount, "NVTX ranges nest over 256 deep");
+    if (!thread.too_deep++)
+      journal::lose("dropped_events", journal::kUnknownCount, "NVTX ranges nest over 256 deep");
     return depth;
   }
   uint64_t token = start(name, attributes);
@@ -166,7 +168,8 @@ int pop(const void* domain) {
   for (int level = thread.depth - 1; level >= 0; --level) {
     if (thread.ranges[level].domain != domain) continue;
     end(thread.ranges[level].token);
-    memmove(&thread.ranges[level], &thread.ranges[level + 1], (--thread.depth - level) * sizeof(Range));
+    memmove(&thread.ranges[level], &thread.ranges[level + 1],
+            (--thread.depth - level) * sizeof(Range));
     SpanSource ignored;
     report_to_helpers(thread, locate(thread, ignored), false);
     return depth_in(thread, domain);

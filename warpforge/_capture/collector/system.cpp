@@ -10,7 +10,8 @@
 namespace wf {
 
 void sleep_for(uint64_t nanoseconds) {
-  timespec time{static_cast<time_t>(nanoseconds / kSecond), static_cast<long>(nanoseconds % kSecond)};
+  timespec time{static_cast<time_t>(nanoseconds / kSecond),
+                static_cast<long>(nanoseconds % kSecond)};
   nanosleep(&time, nullptr);
 }
 

@@ -31,7 +31,8 @@ inline uint64_t hash_bytes(const char* data, size_t size) {
     if (size - at >= 8) {
       memcpy(&word, data + at, 8);
     } else {
-      for (size_t byte = at; byte < size; ++byte) word = word << 8 | static_cast<uint8_t>(data[byte]);
+      for (size_t byte = at; byte < size; ++byte)
+        word = word << 8 | static_cast<uint8_t>(data[byte]);
     }
     hash = (hash ^ word) * 0x9E3779B97F4A7C15u;
     hash ^= hash >> 29;

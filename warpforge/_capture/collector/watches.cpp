@@ -25,7 +25,9 @@ void TheftWatch::check(uint64_t grace) {
     if (!since_) since_ = now();
     reported_ = now() - since_ >= grace;
     if (reported_) {
-      journal::lose_aloud("cupti_conflict", "another profiler has taken over CUPTI, so kernels are not being recorded");
+      journal::lose_aloud(
+          "cupti_conflict",
+          "another profiler has taken over CUPTI, so kernels are not being recorded");
     }
   }
 }
@@ -50,10 +52,11 @@ void StallWatch::check() {
   event.time = now();
   event.source = Source::kCollector;
   event.level = Level::kWarning;
-  journal::append(event,
-                  "a long kernel was holding back the records of other streams, so they were flushed by force; "
-                  "work that was in flight has no times (WARPFORGE_FORCE_FLUSH=0 prevents this)",
-                  Text());
+  journal::append(
+      event,
+      "a long kernel was holding back the records of other streams, so they were flushed by force; "
+      "work that was in flight has no times (WARPFORGE_FORCE_FLUSH=0 prevents this)",
+      Text());
 }
 
 }  // namespace wf
