@@ -93,4 +93,11 @@ def test_the_collector_needs_only_libc(double_environment):
     needed = re.findall(r"NEEDED.*\[(.*)\]", execute("readelf", "-d", COLLECTOR_LIBRARY).stdout)
     assert needed
     assert all(re.match(r"(libc|libdl|libpthread)\.so|ld-linux", name) for name in needed)
+    # On an old glibc, asking libc itself for these fails.
+    assert {"libpthread.so.0", "libdl.so.2"} <= set(needed)
+    symbols = execute("readelf", "-W", "--dyn-syms", COLLECTOR_LIBRARY).stdout
+    sources = dict(re.findall(r"UND (\w+)@\S+ \((\d+)\)", symbols))
+    moved = [name for name in sources if re.fullmatch(r"pthread_\w+|dl[a-z]+", name)]
+    assert moved
+    assert sources["getpid"] not in {sources[name] for name in moved}
     assert build.platform_tag(COLLECTOR_LIBRARY).startswith("manylinux_2_17_")

@@ -58,7 +58,7 @@ def test_every_public_name_and_every_loss_is_documented():
     sources = [path for kind in ("py", "cpp") for path in (ROOT / "warpforge").rglob(f"*.{kind}")]
     code = "".join(path.read_text() for path in sources)
     used = re.findall(
-        r'(?:lose|lose_aloud|write_loss|refuse|Loss)\("(\w+)"|"reason": "(\w+)"', code
+        r'\b(?:lose|lose_aloud|write_loss|refuse|Loss)\("(\w+)"|"reason": "(\w+)"', code
     )
     assert len(used) > 10
     assert {first or second for first, second in used} <= set(LOSS_REASONS)

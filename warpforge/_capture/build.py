@@ -26,8 +26,12 @@ _COMPILE = (
 )
 # nodelete: NVTX and the driver keep pointers to our functions for the life of the process.
 _LINK = ("-shared", "-Wl,-z,nodelete", "-Wl,-z,defs", "-Wl,--exclude-libs,ALL")
-# Before glibc 2.34, threads and dlopen had libraries of their own.
-_OLD_GLIBC = ("-Wl,--push-state,--no-as-needed", "-l:libpthread.so.0", "-l:libdl.so.2")
+# Before glibc 2.34 these functions had libraries of their own, and older symbol versions.
+_MOVED_INTO_LIBC = {
+    "libpthread.so.0": ("pthread_create", "pthread_detach", "pthread_sigmask"),
+    "libdl.so.2": ("dladdr", "dlopen", "dlsym"),
+}
+_FIRST_GLIBC = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
 
 
 class BuildError(Exception):
@@ -64,6 +68,19 @@ def _run(command: Sequence[str]) -> None:
     sys.stderr.write(result.stderr)
 
 
+def _old_glibc_stubs(cxx: Sequence[str], work: str) -> list[str]:
+    """Linked against these, the collector asks for each function as every glibc can give it."""
+    version = _FIRST_GLIBC.get(platform.machine())
+    if version is None or platform.libc_ver()[0] != "glibc":
+        return ["-pthread", "-ldl"]
+    for library, names in _MOVED_INTO_LIBC.items():
+        Path(work, "stub.c").write_text("".join(f"void {name}(void) {{}}\n" for name in names))
+        Path(work, "stub.map").write_text(f"{version} {{ global: *; }};")
+        link = ["-shared", "-nostdlib", f"-Wl,-soname,{library},--version-script,{work}/stub.map"]
+        _run([*cxx, "-fPIC", *link, "-xc", f"{work}/stub.c", "-o", f"{work}/{library}"])
+    return [f"{work}/{library}" for library in _MOVED_INTO_LIBC]
+
+
 def build(output: str = COLLECTOR_LIBRARY, flags: Sequence[str] = ()) -> None:
     """Build the collector at `output`, with extra compiler `flags`."""
     if sys.platform != "linux":
@@ -75,7 +92,6 @@ def build(output: str = COLLECTOR_LIBRARY, flags: Sequence[str] = ()) -> None:
     # Only the demangler is taken from the C++ library.
     runtime = ["-static-libstdc++", "-static-libgcc"] if os.path.isabs(archive) else []
     options = [*_COMPILE, *include_flags(), *flags, *([] if runtime else ["-DWF_SHARED_DEMANGLER"])]
-    glibc = [*_OLD_GLIBC, "-Wl,--pop-state"] if platform.libc_ver()[0] == "glibc" else []
     with tempfile.TemporaryDirectory() as work:
         Path(work, "events.h").write_text(c_header())
         objects = {path: f"{work}/{path.stem}.o" for path in sorted(SOURCES.glob("*.cpp"))}
@@ -86,7 +102,7 @@ def build(output: str = COLLECTOR_LIBRARY, flags: Sequence[str] = ()) -> None:
             list(pool.map(_run, commands))
         # A new file, not a rewritten one: a running program may have the old one mapped.
         draft = f"{output}.{os.getpid()}.so"
-        link = [*_LINK, "-Wl,--as-needed", *runtime, *glibc]
+        link = [*_LINK, "-Wl,--as-needed", *runtime, *_old_glibc_stubs(cxx, work)]
         _run([*cxx, *flags, *objects.values(), *link, "-o", draft])
         os.replace(draft, output)
 

@@ -11,25 +11,6 @@
 
 #include <atomic>
 
-// glibc 2.32 and 2.34 gave these functions new versions. Asking for the first ones lets a library
-// that was built on a new system load on an old one.
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-#if defined(__x86_64__)
-#define WF_FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5")
-#elif defined(__aarch64__)
-#define WF_FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.17")
-#endif
-#endif
-#ifdef WF_FIRST_VERSION
-WF_FIRST_VERSION(dladdr);
-WF_FIRST_VERSION(dlclose);
-WF_FIRST_VERSION(dlopen);
-WF_FIRST_VERSION(dlsym);
-WF_FIRST_VERSION(pthread_create);
-WF_FIRST_VERSION(pthread_detach);
-WF_FIRST_VERSION(pthread_sigmask);
-#endif
-
 #define WF_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace wf {
