@@ -1,0 +1,46 @@
+"""Real H100 captures in each released format open, whole. Never edit a fixture: add one."""
+
+import tarfile
+
+import pyarrow.parquet as pq
+import pytest
+
+import warpforge
+from tests.driving import ROOT, cli
+from warpforge._journal.layout import TraceFolder
+from warpforge._schema.events import FORMAT
+from warpforge._store.manifest import Manifest, known_slots
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def unpacked(archive, folder):
+    with tarfile.open(archive) as tar:
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)
+        tar.extractall(folder)
+    return folder
+
+
+def test_there_is_a_fixture_of_every_format():
+    assert all(any(FIXTURES.glob(f"format-{n}/*.tar.gz")) for n in range(1, FORMAT + 1))
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*/*.tar.gz")), ids=lambda path: path.name)
+def test_a_stored_trace_keeps_every_row_and_column(tmp_path, archive):
+    trace = unpacked(archive, tmp_path)
+    assert cli("verify", trace).returncode == 0
+    folders = {part.parent for part in trace.glob("*/0*.parquet")}
+    stored = {folder.name: pq.read_table(folder) for folder in folders}
+    for rebuilt in (False, True):
+        assert not rebuilt or cli("rebuild", trace).returncode == 0
+        with warpforge.open(trace) as opened:
+            assert opened.table("kernels").num_rows
+            for name, table in stored.items():
+                now = opened.table(name).select(table.column_names)
+                assert sorted(now.to_pylist(), key=repr) == sorted(table.to_pylist(), key=repr)
+
+
+def test_the_shipped_trace_is_whole_and_needs_no_projecting():
+    sample = TraceFolder(ROOT / "examples/h100-training")
+    assert all(Manifest.load_usable(sample, slot).complete for slot in known_slots(sample))
+    assert cli("verify", sample.path).returncode == 0
