@@ -139,3 +139,69 @@ def test_a_subscriber_sees_the_same_joins_as_the_tables(gpu):
         """,
         launcher=False,
     )
+
+
+def test_overwriting_spares_the_users_files_in_a_folder_named_like_a_table(tmp_path):
+    for _ in range(2):
+        with warpforge.trace(tmp_path, overwrite=True):
+            (tmp_path / "logs").mkdir(exist_ok=True)
+            with open(tmp_path / "logs/train.log", "a") as log:
+                log.write("line\n")
+    assert (tmp_path / "logs/train.log").read_text() == "line\n" * 2
+
+
+def test_overlapping_blocks_record_until_the_last_one_ends(tmp_path):
+    first, second = contextlib.ExitStack(), contextlib.ExitStack()
+    first.enter_context(warpforge.trace(tmp_path / "t"))
+    second.enter_context(warpforge.trace())
+    first.close()
+    with second, warpforge.span("late"):
+        pass
+    assert rows(tmp_path / "t", "select name, state from spans") == [("late", "ended")]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_ranks_that_each_open_a_block_share_one_trace(gpu, overwrite):
+    rank = f"""
+import os, sys, time, warpforge, gpu_double
+with warpforge.trace(sys.argv[1], overwrite={overwrite}):
+    gpu_double.init()
+    time.sleep(1.5 * int(os.environ["RANK"]))
+    gpu_double.launch()"""
+    code = f"""
+        import subprocess
+        command = [sys.executable, "-c", {rank!r}, TRACE]
+        ranks = [subprocess.Popen(command, env=os.environ | {{"RANK": rank}}) for rank in "012"]
+        sys.exit(max(rank.wait() for rank in ranks))
+    """
+    gpu.run(code, launcher=False)
+    gpu.run(code, launcher=False, status=0 if overwrite else 1)  # Another job does not join.
+    query = "select rank from kernels join processes using (process_id) order by 1"
+    assert rows(gpu.trace, query) == [(0,), (1,), (2,)]
+
+
+def test_the_projector_is_not_a_child_for_the_program_to_wait_for(cpu):
+    cpu.run(
+        """
+        import contextlib
+        with warpforge.trace(TRACE), contextlib.suppress(ChildProcessError):
+            os.wait()
+        """,
+        launcher=False,
+    )
+    assert any((cpu.trace / "processes").glob("0*.parquet"))
+
+
+def test_a_block_waits_for_its_own_kernels_and_not_for_later_ones(gpu):
+    gpu.run("""
+        init()
+        def later():
+            time.sleep(0.5)
+            launch("endless", ns=10**15, stream=2)
+        signal.alarm(40)  # Well short of the block's patience.
+        with warpforge.trace():
+            launch("own", ns=2 * 10**9)
+            threading.Thread(target=later).start()
+        os._exit(0)
+    """)
+    assert rows(gpu.trace, "select name from kernels") == [("own",)]

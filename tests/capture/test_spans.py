@@ -1,5 +1,6 @@
 """`span()`, through both journal writers."""
 
+import contextlib
 import json
 import sys
 
@@ -159,3 +160,25 @@ print([name for name in ("numpy", "pyarrow", "duckdb", "rich") if name in sys.mo
 def test_a_decorator_with_no_name_is_a_clear_error():
     with pytest.raises(warpforge.WarpForgeError, match="a span needs a name"):
         warpforge.span(print)(1)
+
+
+def test_an_idle_span_works_in_an_exit_stack():
+    with contextlib.ExitStack() as stack, pytest.raises(KeyError), warpforge.span("idle"):  # noqa: PT012
+        assert stack.enter_context(warpforge.span("idle")) is None
+        raise KeyError
+
+
+def test_a_span_that_has_ended_is_not_returned_to(cpu):
+    cpu.run("""
+        def batches():
+            with warpforge.span("epoch"):
+                yield
+        with warpforge.span("main"):
+            loader = batches()
+            with warpforge.span("first batch"):
+                next(loader)
+            list(loader)
+            with warpforge.span("later"):
+                pass
+    """)
+    assert ("later", "main") in rows(cpu.trace, TREE)

@@ -173,3 +173,19 @@ def test_doctor_names_what_works_and_what_does_not(double_environment):
     assert "ok NVIDIA driver CUDA 13.0, 2 x Test Double ok CUPTI CUPTI 13.0" in works
     broken = cli("doctor", env=double_environment | {"WARPFORGE_CUPTI": "/none"}).stdout
     assert "no CUPTI cannot load CUPTI from /none" in " ".join(broken.split())
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "output"),
+    [
+        ("env -u LANG -u LC_ALL -u LC_CTYPE RUN sh -c 'echo \"[$LC_CTYPE]\"'", 0, "[]\n"),
+        ("RUN true >&-", 0, ""),
+        ("RUN echo mine 2>&-", 0, "mine\n"),
+        ("trap '' CHLD; exec RUN sh -c 'exit 3'", 3, ""),
+    ],
+)
+def test_run_changes_nothing_in_odd_surroundings(tmp_path, script, status, output):
+    result = execute(
+        "bash", "-c", script.replace("RUN", f"{' '.join(WARPFORGE)} run"), cwd=tmp_path
+    )
+    assert (result.returncode, result.stdout) == (status, output)

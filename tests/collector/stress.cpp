@@ -1,5 +1,6 @@
 // Drives the collector hard from C++, for the sanitizers, and counts allocations inside launches.
 #include <dlfcn.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -55,13 +56,13 @@ void restarts(const std::string& folder, int count) {
   void* collector = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
   auto start = reinterpret_cast<int (*)(const char*, int, const char*, size_t)>(
       dlsym(collector, "wf_start"));
-  auto stop = reinterpret_cast<void (*)(uint64_t)>(dlsym(collector, "wf_stop"));
+  auto stop = reinterpret_cast<void (*)()>(dlsym(collector, "wf_stop"));
   std::atomic<bool> done{false};
   std::thread busy([&] {
     while (!done) work(0, 3), usleep(200);
   });
   for (int number = 0; number < count; ++number) {
-    stop(1000000000);
+    stop();
     if (!start((folder + "/" + std::to_string(number)).c_str(), 0, "", 0)) abort();
     usleep(70000);
   }
@@ -77,6 +78,10 @@ int main(int, char** argv) {
     std::vector<std::thread> threads;
     for (int thread = 0; thread < 4; ++thread) threads.emplace_back(work, thread, 2000);
     for (std::thread& thread : threads) thread.join();
+  } else if (scene == "exit_in_handler") {
+    signal(SIGALRM, [](int) { exit(7); });
+    ualarm(20000, 0);
+    for (;;) user_mark("mark");
   } else if (scene == "restarts") {
     restarts(argv[2], std::stoi(argv[3]));
   } else {

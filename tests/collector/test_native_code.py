@@ -27,14 +27,14 @@ def stress_program(folder, library, flags=()):
     )
     env |= {"CUDA_INJECTION64_PATH": library, "NVTX_INJECTION64_PATH": library}
 
-    def run(trace, *arguments):
+    def run(trace, *arguments, status=0):
         # Older sanitizers cannot cope with the address randomisation of newer kernels.
         fixed = ["setarch", platform.machine(), "-R"]
         prefix = fixed if shutil.which("setarch") and not execute(*fixed, "true").returncode else []
         command = [*prefix, folder / "stress", *arguments]
         ours = {"WARPFORGE_TRACE": new_trace(trace), "WARPFORGE_FORCE_FLUSH": 0}
         result = execute(*command, env=env | ours)
-        assert (result.returncode, result.stderr) == (0, ""), result.stderr
+        assert (result.returncode, result.stderr) == (status, ""), result.stderr
         return result.stdout
 
     return run
@@ -68,6 +68,12 @@ def test_a_launch_allocates_nothing(tmp_path, double_environment):
     assert len(TraceFolder(tmp_path / "trace").segments(0)) > 2  # It went through rotations.
 
 
+def test_exit_from_a_signal_handler_never_hangs(tmp_path, double_environment):
+    run = stress_program(tmp_path, COLLECTOR_LIBRARY)
+    for attempt in range(30):  # Many of these catch the thread inside the journal's lock.
+        run(tmp_path / str(attempt), "exit_in_handler", status=7)
+
+
 def test_memory_does_not_grow_with_the_length_of_a_run(gpu):
     result = gpu.run("""
         import re
@@ -97,7 +103,7 @@ def test_the_collector_needs_only_libc(double_environment):
     assert {"libpthread.so.0", "libdl.so.2"} <= set(needed)
     symbols = execute("readelf", "-W", "--dyn-syms", COLLECTOR_LIBRARY).stdout
     sources = dict(re.findall(r"UND (\w+)@\S+ \((\d+)\)", symbols))
-    moved = [name for name in sources if re.fullmatch(r"pthread_\w+|dl[a-z]+", name)]
+    moved = [name for name in sources if re.fullmatch(r"pthread_(?!self)\w+|dl[a-z]+", name)]
     assert moved
     assert sources["getpid"] not in {sources[name] for name in moved}
     assert build.platform_tag(COLLECTOR_LIBRARY).startswith("manylinux_2_17_")

@@ -135,3 +135,10 @@ def test_a_trace_that_is_deleted_under_the_program_does_not_stop_it(gpu):
     """)
     assert result.stdout == "done\n"
     assert len(warnings(result)) == 1
+    assert "was deleted while the program ran" in result.stderr
+
+
+def test_a_program_that_closes_every_descriptor_is_still_recorded(gpu):
+    gpu.run("init(); launch(); os.closerange(3, 1000); time.sleep(2); launch()")
+    assert value(gpu.trace, KERNELS) == 2
+    assert losses(gpu.trace) == {}

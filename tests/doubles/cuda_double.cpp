@@ -36,10 +36,11 @@ using Memcpy = CUpti_ActivityMemcpy5;
 using Memset = CUpti_ActivityMemset4;
 constexpr uint32_t kIncomplete = 0x80000000;
 
-#define SETTINGS(X)                                                                    \
-  X(version)                                                                           \
-  X(correlation) X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) \
-      X(drop_count_fails) X(flush_hangs) X(device) X(return_delay_us) X(initialised) X(finalized)
+#define SETTINGS(X)                                                                         \
+  X(version)                                                                                \
+  X(correlation)                                                                            \
+  X(capturing) X(launch_error) X(sticky_error) X(zero_times) X(skew_ns) X(drop_count_fails) \
+      X(flush_hangs) X(device) X(return_delay_us) X(initialised) X(finalized)
 struct Settings {
 #define FIELD(name) std::atomic<int64_t> name;
   SETTINGS(FIELD)

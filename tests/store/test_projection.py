@@ -220,7 +220,9 @@ def test_a_segment_of_a_later_format_is_refused(trace):
         warpforge.open(trace)
 
 
-@pytest.mark.parametrize("name", ["device=x", "it's [a] *?", "naïve ✓", "a');drop view kernels;--"])
+@pytest.mark.parametrize(
+    "name", ["device=x", "it's [a] *?", "naïve ✓", "a\\*", "\udcff", "a');drop view kernels;--"]
+)
 def test_any_folder_name_works(tmp_path, name):
     synthetic.training(tmp_path / name / "t", steps=1)
     assert rows(tmp_path / name / "t", "select device, count(*) from kernels group by 1") == [
@@ -245,3 +247,39 @@ def test_a_strangers_manifest_cannot_name_other_files(trace):
     stored.save(str(trace), 0, durable=False)
     assert value(trace, "select count(*) from kernels") == 240
     assert "elsewhere" not in json.dumps(json.loads((trace / "manifest/00000.json").read_text()))
+
+
+def test_opening_never_destroys_the_only_copy_of_a_row(trace):
+    warpforge.open(trace)
+    sorted(trace.glob("journal/*/*.wfz"))[2].write_bytes(b"")
+    (trace / "spans/00000-000000.parquet").unlink()
+    assert "cut_segment" in losses(trace)
+    kept = f"select count(*) from '{trace}/before-rebuild-1/kernels/*.parquet'"
+    assert duckdb.sql(kept).fetchall() == [(240,)]
+
+
+def test_a_damaged_part_gives_an_error_and_no_numbers(trace):
+    warpforge.open(trace)
+    path = trace / "kernels/00000-000000.parquet"
+    path.write_bytes(path.read_bytes().replace(b"PAR1\x15", b"PAR1\x14", 1))
+    for read in (lambda t: t.table("kernels"), lambda t: t.sql("select count(*) from kernels")):
+        with pytest.raises(warpforge.WarpForgeError, match="is damaged: run `warpforge rebuild"):
+            read(warpforge.open(trace))
+
+
+def test_parts_with_no_journal_or_manifest_are_not_passed_over(trace):
+    warpforge.open(trace)
+    for folder in ("journal", "manifest"):
+        shutil.rmtree(trace / folder)
+    with pytest.raises(warpforge.WarpForgeError, match="any Parquet reader can still read them"):
+        warpforge.open(trace)
+    assert verify(TraceFolder(trace)).journal_damage
+
+
+def test_a_copy_of_a_live_trace_can_be_brought_up_to_date(tmp_path):
+    writer = synthetic.new_writer(tmp_path / "live")
+    for count in (1, 2):
+        synthetic.gpu_kernel(writer, "k", 1, 2)
+        shutil.copytree(tmp_path / "live", tmp_path / "copy", dirs_exist_ok=True)
+        assert value(tmp_path / "copy", "select count(*) from kernels") == count
+    writer.close("exited", 0)

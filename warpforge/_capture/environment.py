@@ -1,10 +1,12 @@
 """The variables that make a process, and all that it starts, record into a trace."""
 
+import contextlib
 import os
 import sysconfig
 from typing import NamedTuple
 
 from warpforge._capture import native
+from warpforge._journal import stop_marker
 from warpforge._journal.layout import TraceFolder
 
 TRACE_VARIABLE, API_VARIABLE = "WARPFORGE_TRACE", "WARPFORGE_API"
@@ -15,6 +17,19 @@ class Setup(NamedTuple):
     variables: dict[str, str]
     # If GPU work will not be recorded: the loss's reason, and a sentence for the user.
     obstacle: tuple[str, str] | None
+
+
+def as_given() -> dict[str, str]:
+    """The launcher's environment, for its program, less what Python or an outer block added."""
+    variables = dict(os.environ)
+    variables.pop(stop_marker.VARIABLE, None)
+    # In the C locale, Python sets LC_CTYPE for itself, which would change what the program prints.
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+        given = {name: value for name, _, value in entries if name == "LC_CTYPE"}
+        variables.pop("LC_CTYPE", None)
+        variables |= given
+    return variables
 
 
 def conflict() -> str | None:

@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from warpforge._capture import environment
-from warpforge._capture.recording import create_or_warn
+from warpforge._capture import destination, environment
 from warpforge._capture.signals import SignalRelay
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import host
@@ -18,8 +17,8 @@ from warpforge._journal.layout import TraceFolder
 
 @dataclass(frozen=True)
 class Outcome:
-    status: int  # As a shell gives it: 128 + N for signal N.
-    recorded: bool
+    code: int  # The exit code, or minus the signal.
+    trace: TraceFolder | None  # None if the disk would not have one.
     unfinished: str | None = None  # Why the tables are not complete.
 
 
@@ -50,7 +49,7 @@ class _Projecting(threading.Thread):
 def _open_writer(
     trace: TraceFolder, command: Sequence[str], *, overwrite: bool
 ) -> FileWriter | None:
-    if not create_or_warn(trace, overwrite=overwrite, overwrite_hint="pass --overwrite"):
+    if not destination.prepare(trace, overwrite=overwrite, overwrite_hint="pass --overwrite"):
         return None
     try:
         return FileWriter(trace, "launcher", command, host.git_facts())
@@ -62,7 +61,7 @@ def _open_writer(
 
 def run(
     command: Sequence[str],
-    trace: TraceFolder,
+    output: str | None,
     *,
     overwrite: bool,
     api: str,
@@ -73,8 +72,9 @@ def run(
     if shutil.which(command[0]) is None:
         problem = "it is not executable" if os.path.exists(command[0]) else "no such command"
         raise WarpForgeError(f"cannot run {command[0]!r}: {problem}")
+    trace = TraceFolder(output or destination.default_folder())
     writer = _open_writer(trace, command, overwrite=overwrite)
-    variables = dict(os.environ)
+    variables = environment.as_given()
     if writer:
         setup = environment.setup_for(trace, api)
         variables |= setup.variables
@@ -97,12 +97,11 @@ def run(
         code = program.wait()
         if writer:
             writer.close("signal" if code < 0 else "exited", abs(code))
-    status = 128 - code if code < 0 else code
     if not projecting:
-        return Outcome(status, recorded=False)
+        return Outcome(code, trace=None)
     projecting.ended.set()
     try:
         projecting.join()
     except KeyboardInterrupt:
-        return Outcome(status, recorded=True, unfinished="interrupted")
-    return Outcome(status, recorded=True, unfinished=projecting.failure)
+        return Outcome(code, trace=trace, unfinished="interrupted")
+    return Outcome(code, trace=trace, unfinished=projecting.failure)

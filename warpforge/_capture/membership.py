@@ -31,6 +31,7 @@ class Membership:
 
     def _open(self) -> "Writer | None":
         from warpforge._capture import native
+        from warpforge._journal import stop_marker
         from warpforge._journal.layout import TraceFolder
 
         trace = TraceFolder(self.path)
@@ -40,7 +41,7 @@ class Membership:
             from warpforge._journal.file_writer import FileWriter
 
             try:
-                if trace.is_stopped():
+                if stop_marker.is_placed():
                     return None
                 plain = FileWriter(trace, "program", sys.orig_argv, self._facts)
             except OSError as error:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import sys
+import time
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -20,12 +21,13 @@ _ABI = 1
 # Name: result and arguments. The first group can wait, so it lets go of the GIL.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),
-    "wf_stop": (None, c_uint64),
-    "wf_drain": (None, c_uint64),
+    "wf_stop": (None,),
     "wf_probe": (c_int, c_char_p, c_size_t),
 }
 _QUICK: dict[str, tuple[Any, ...]] = {
     "wf_span_functions": (ctypes.py_object,),
+    "wf_ticket": (c_uint64,),
+    "wf_has_arrived": (c_int, c_uint64),
     "wf_current_span": (c_uint64,),
     "wf_next_kernel_id": (c_uint64,),
     "wf_emit": (None, c_int64, c_int, c_char_p, c_size_t, c_void_p, c_void_p),
@@ -129,10 +131,12 @@ class NativeWriter(Writer):
         emit(-1 if key is None else key, event.id, record, len(record), strings, sizes)
 
     def drain(self, patience_s: float) -> None:
-        self._functions["wf_drain"](int(patience_s * 1e9))
+        ticket, deadline = self._functions["wf_ticket"](), time.monotonic() + patience_s
+        while not self._functions["wf_has_arrived"](ticket) and time.monotonic() < deadline:
+            time.sleep(0.002)
 
-    def stop(self, patience_s: float) -> None:
-        self._functions["wf_stop"](int(patience_s * 1e9))
+    def stop(self) -> None:
+        self._functions["wf_stop"]()
 
     def abandon(self) -> None:
         """The collector's own fork handler has seen to it."""

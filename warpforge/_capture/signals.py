@@ -30,6 +30,8 @@ class SignalRelay:
         self._early: list[int] = []
 
     def __enter__(self) -> Self:
+        if sys.platform != "win32":  # Were it ignored, the program's status would be thrown away.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._witness = _start_witness()
         # One that is ignored, as under nohup, stays so for the program.
         wanted = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]

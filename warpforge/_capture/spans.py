@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from warpforge._journal.writer import Writer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Spans that ended while one inside them was open, and what to return to instead.
+_closed_from_outside: dict[int, int] = {}
 
 
 def _describe(value: object) -> object:
@@ -97,7 +99,13 @@ class Span:
             # A generator can be closed from another span, or another task, which stays as it is.
             inner = SPAN.get()
             if inner == token:
+                while outer in _closed_from_outside:
+                    outer = _closed_from_outside.pop(outer, 0)
                 SPAN.set(inner := outer)
+            else:
+                if len(_closed_from_outside) > 4096:  # Those of other tasks are never asked for.
+                    _closed_from_outside.clear()
+                _closed_from_outside[token] = outer
             failed = kind is not None and not issubclass(kind, (GeneratorExit, StopIteration))
             writer.span_end(token, inner, kind.__name__.encode() if kind and failed else None)
 
@@ -154,6 +162,10 @@ def span(name: str, /, **attributes: object) -> Span:
     return made
 
 
+# It takes any arguments, as `ExitStack` passes the span and `with` does not.
+_RETURNS_NONE = cast("Any", ()).__init__
+
+
 def switch(*, on: bool) -> None:
     """With no recording, a span's methods are built-in functions that do nothing.
 
@@ -162,7 +174,7 @@ def switch(*, on: bool) -> None:
     """
     methods: Any = Span
     methods.__exit__ = Span._end if on else "".format
-    methods.__enter__ = Span._begin if on else type(None)
+    methods.__enter__ = Span._begin if on else _RETURNS_NONE
 
 
 switch(on=False)

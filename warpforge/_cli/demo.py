@@ -1,6 +1,9 @@
 """`warpforge demo`."""
 
-from warpforge._capture.recording import default_folder
+import os
+import tempfile
+
+from warpforge._capture.destination import default_folder
 from warpforge._capture.spans import span
 from warpforge._cli.arguments import Output, Overwrite, open_trace
 from warpforge._cli.terminal import command_line, console, plain
@@ -35,6 +38,8 @@ def demo(output: Output = None, overwrite: Overwrite = False) -> None:
     from warpforge._cli.summary_view import summary_view
 
     given = output or default_folder()
+    if not output and not os.path.isdir(given):  # The working directory cannot be written.
+        given = tempfile.mkdtemp(prefix="warpforge-demo-")
     with Recording(given, overwrite, "launches", "pass --overwrite") as recording:
         _forward_passes()
     out = console()

@@ -35,7 +35,15 @@ def _root(
         raise WarpForgeError("no command was given: try `warpforge demo`, or `warpforge --help`")
 
 
+def _fill_closed_streams() -> None:
+    """Else the first file that we opened would become one of them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - it is for the process's life
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

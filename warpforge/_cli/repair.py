@@ -38,5 +38,5 @@ def rebuild(trace: TracePath) -> None:
         kept = rebuilder.rebuild(folder, progress)
     rows = ", ".join(f"{table} {count:,}" for table, count in row_counts(folder).items() if count)
     print(printable(f"Rebuilt {trace}. Rows: {rows or 'none'}."))
-    if kept:
-        say(f"the old tables hold events that the journal has lost, and are kept in {kept}")
+    for path in kept:
+        say(f"the old tables hold events that the journal has lost, and are kept in {path}")

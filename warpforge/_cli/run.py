@@ -2,14 +2,16 @@
 
 import contextlib
 import enum
+import os
+import signal
 from typing import Annotated
 
 import typer
 
 from warpforge._capture import launcher
-from warpforge._capture.recording import default_folder
 from warpforge._cli.arguments import Output, Overwrite
 from warpforge._cli.terminal import command_line, counted, progress_bar, say
+from warpforge._errors import WarpForgeError
 from warpforge._journal.layout import TraceFolder
 
 
@@ -19,6 +21,11 @@ class Api(enum.StrEnum):
 
 
 def _report(trace: TraceFolder, unfinished: str | None) -> None:
+    try:
+        trace.check()
+    except WarpForgeError:
+        say(f"{trace.given} was deleted while the program ran, so nothing was recorded")
+        return
     next_step = f"`{command_line('summary', trace.given)}`"
     if unfinished:
         say(f"{trace.given} has no tables yet ({unfinished}): {next_step} makes them")
@@ -47,12 +54,15 @@ def run(
 
     Standard input and output are the program's, signals are passed on, and so is its status.
     """
-    trace = TraceFolder(output or default_folder())
     with progress_bar("Finishing the tables") as progress:
         outcome = launcher.run(
-            command or [], trace, overwrite=overwrite, api=api.value, progress=progress
+            command or [], output, overwrite=overwrite, api=api.value, progress=progress
         )
-    if outcome.recorded:
+    if outcome.trace:
         with contextlib.suppress(OSError):
-            _report(trace, outcome.unfinished)
-    return outcome.status
+            _report(outcome.trace, outcome.unfinished)
+    # A shell stops a loop at Ctrl-C only if its command dies of that signal.
+    if outcome.code == -signal.SIGINT and any(map(os.isatty, range(3))):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return 128 - outcome.code if outcome.code < 0 else outcome.code

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from warpforge._journal import claims, current, frames, host, locks
+from warpforge._journal import claims, current, frames, host, locks, stop_marker
 from warpforge._journal.layout import MOST_WRITERS, RAW, TraceFolder
 from warpforge._journal.writer import Value, Writer, field_values
 from warpforge._schema.events import EVENTS, FORMAT, Event
@@ -185,8 +185,8 @@ class FileWriter(Writer):
     def _span_begin(
         self, outer: int, name: bytes, attributes: bytes | None, otel: bytes | None
     ) -> int:
-        if host.now() - self._anchored > 10**9 and self.trace.is_stopped():
-            self.stop(0)
+        if host.now() - self._anchored > 10**9 and stop_marker.is_placed():
+            self.stop()
         token = next(self._tokens)
         span = self._span_id(token)
         self.emit(
@@ -215,7 +215,7 @@ class FileWriter(Writer):
     def drain(self, patience_s: float) -> None:
         """No device is observed, so there is nothing to wait for."""
 
-    def stop(self, patience_s: float) -> None:
+    def stop(self) -> None:
         self.close("stopped")
 
     def close(self, ending: str, status: int = -1) -> None:

@@ -14,6 +14,9 @@ RAW, COMPRESSED = ".wfj", ".wfz"
 MOST_WRITERS = 1 << 15
 _MARKER = "warpforge.json"
 _SEGMENT = re.compile(r"([0-9]{8})\.wf[jz]")
+_DERIVED_FILE = re.compile(
+    r"\.?(empty|[0-9]{5}(-[0-9]{6})?)\.(parquet|json|lease|npz)(\.\w+\.tmp)?"
+)
 
 
 def list_folder(path: str) -> list[str]:
@@ -114,20 +117,17 @@ class TraceFolder:
         """Delete the trace, but nothing else that the user keeps in its folder."""
         from warpforge._schema.tables import TABLES
 
-        for name in ("journal", "manifest", *TABLES, _MARKER):
-            path = self.join(name)
-            if os.path.isdir(path) and not os.path.islink(path):
-                shutil.rmtree(path)
-            elif os.path.lexists(path):
-                os.unlink(path)
-
-    def mark_stopped(self) -> None:
-        """Tell child processes that outlive a `trace()` block to stop recording."""
-        with contextlib.suppress(OSError), open(os.path.join(self.journal, "stopped"), "w"):
-            pass
-
-    def is_stopped(self) -> bool:
-        return os.path.exists(os.path.join(self.journal, "stopped"))
+        for name in ("manifest", *TABLES):
+            folder = self.join(name)
+            if not os.path.islink(folder):
+                for entry in filter(_DERIVED_FILE.fullmatch, list_folder(folder)):
+                    os.unlink(os.path.join(folder, entry))
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+        if os.path.isdir(self.journal):
+            shutil.rmtree(self.journal)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.join(_MARKER))
 
     def warn_of_disk(self, error: OSError) -> None:
         """Warn, unless another process of this trace has: the first one removes a marker file."""

@@ -48,8 +48,8 @@ class Segment:
 
 
 def _load(trace: TraceFolder, slot: int, number: int) -> tuple[str, bytes]:
-    # A projector may swap the raw file for the compressed one between any two of these.
-    for suffix in (COMPRESSED, RAW, COMPRESSED):
+    # A projector makes the compressed file before it removes the raw one.
+    for suffix in (RAW, COMPRESSED):
         path = trace.segment(slot, number, suffix)
         try:
             if not stat.S_ISREG(os.stat(path).st_mode):

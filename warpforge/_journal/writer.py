@@ -61,7 +61,7 @@ class Writer(ABC):
         """Wait for the records of device work that has been launched."""
 
     @abstractmethod
-    def stop(self, patience_s: float) -> None:
+    def stop(self) -> None:
         """End the recording while the process goes on."""
 
     @abstractmethod

@@ -6,21 +6,21 @@ import threading
 import time
 
 from warpforge._errors import WarpForgeError
+from warpforge._journal import stop_marker
 from warpforge._journal.layout import TraceFolder
 from warpforge._store.projector import follow
 
 
-def main(path: str) -> None:
+def main(path: str, marker: str) -> None:
     """Project until a byte, or the end of the file, arrives on standard input."""
     trace, ended = TraceFolder(path), threading.Event()
 
     def await_end() -> None:
         if not os.read(0, 1):
-            # A dying process closes this pipe and its journal in no particular order.
-            deadline = time.monotonic() + 2
-            while trace.is_alive(0) and time.monotonic() < deadline:
-                time.sleep(0.01)
-            trace.mark_stopped()
+            stop_marker.place(marker)
+            time.sleep(
+                1
+            )  # A dying process closes this pipe and its journal in no particular order.
         ended.set()
 
     threading.Thread(target=await_end, daemon=True).start()

@@ -1,14 +1,16 @@
 """What has been projected from one writer: its parts, their hashes and their source segments."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import re
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from warpforge._journal.atomic import write_atomically
-from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.layout import RAW, TraceFolder, list_folder
 from warpforge._schema.tables import PROJECTION, TABLES
 from warpforge._store.parts import Part, digest, part_path
 
@@ -18,12 +20,22 @@ def manifest_path(root: str, slot: int, suffix: str = ".json") -> str:
 
 
 def known_slots(trace: TraceFolder) -> list[int]:
-    """Every writer that has segments or tables."""
-    names = (
-        re.fullmatch(r"([0-9]{5})\.json", name) for name in list_folder(trace.join("manifest"))
-    )
-    projected = {int(match[1]) for match in names if match}
+    """Every writer that has segments, a manifest or parts."""
+    names = (name for folder in ("manifest", *TABLES) for name in list_folder(trace.join(folder)))
+    matches = (re.fullmatch(r"([0-9]{5})(\.json|-[0-9]{6}\.parquet)", name) for name in names)
+    projected = {int(match[1]) for match in matches if match}
     return sorted(projected | {slot for slot in trace.slots() if trace.segments(slot)})
+
+
+def raw_tail_crc(trace: TraceFolder, slot: int) -> int:
+    """Tells whether the last segments have changed, as when a live trace is copied again."""
+    crc = 0
+    for number in trace.segments(slot)[-3:]:
+        path = trace.segment(slot, number, RAW)
+        if os.path.isfile(path):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                crc = zlib.crc32(file.read(), crc)
+    return crc
 
 
 def _checksum(content: dict[str, Any]) -> str:
@@ -39,6 +51,8 @@ class Manifest:
     next_part: int = 0
     next_segment: int = 0  # The first one that is in no final part.
     events: int = 0
+    damaged: bool = False  # Some of the journal could not be read.
+    raw_tail_crc: int = 0
     checkpoint_sha256: str = ""
     parts: list[Part] = field(default_factory=list)
     gaps: list[list[int]] = field(default_factory=list)  # Runs of absent segments: first, last.
@@ -63,12 +77,17 @@ class Manifest:
             if content.pop("sha256") != _checksum(content):
                 return None
             if content["projection"] != PROJECTION:
-                return cls(projection=content["projection"])
+                return cls(projection=content["projection"], events=int(content["events"]))
             manifest = cls(**content | {"parts": [Part(**part) for part in content["parts"]]})
         except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
         # Paths are made from these, so they are not taken on trust.
-        numbers = [manifest.next_part, manifest.next_segment, *(p.number for p in manifest.parts)]
+        numbers = [
+            manifest.next_part,
+            manifest.next_segment,
+            manifest.events,
+            *(p.number for p in manifest.parts),
+        ]
         sound = all(type(number) is int for number in numbers)
         return manifest if sound and all(p.table in [*TABLES] for p in manifest.parts) else None
 
@@ -78,7 +97,10 @@ class Manifest:
         manifest = cls.load(trace.path, slot)
         if manifest is None or manifest.projection != PROJECTION:
             return cls()
-        if manifest.complete and max(trace.segments(slot), default=-1) >= manifest.next_segment:
+        if manifest.complete and (
+            max(trace.segments(slot), default=-1) >= manifest.next_segment
+            or raw_tail_crc(trace, slot) not in (0, manifest.raw_tail_crc)
+        ):
             return cls()  # It was a copy of a live trace, and more has been copied since.
         try:
             for part in manifest.final_parts():

@@ -13,6 +13,7 @@ from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import PROJECTION, TABLES
 from warpforge._store import parts
 from warpforge._store.manifest import Manifest, known_slots, manifest_path
+from warpforge._store.safekeeping import OldParts
 from warpforge._store.writer_projector import WriterProjector
 
 # Called with the segments that are done, and the number that there are.
@@ -46,8 +47,8 @@ def ticker(
 def require_journal(trace: TraceFolder, slot: int) -> None:
     if not trace.segments(slot):
         raise WarpForgeError(
-            f"the tables of process {slot} cannot be made again, as {trace.writer(slot)} has no "
-            "segments; they are left as they are"
+            f"the tables of process {slot} cannot be checked or made again, as "
+            f"{trace.writer(slot)} has no segments; any Parquet reader can still read them"
         )
 
 
@@ -61,6 +62,8 @@ class Projector:
         self._writers: dict[int, WriterProjector] = {}
         self._complete: set[int] = set()
         self._prepared = False
+        self._old_parts: dict[int, OldParts] = {}
+        self.kept: list[str] = []  # Folders of old parts that the journal could not make again.
 
     def __enter__(self) -> Self:
         return self
@@ -117,6 +120,8 @@ class Projector:
                 if afresh or (stored and stored.projection != PROJECTION):
                     parts.ensure_tables(trace.path, renew=True)
                 self._writers[slot] = WriterProjector(trace, slot, manifest, trace.path, self.pool)
+                if not self._writers[slot].first_part and not trace.is_alive(slot):
+                    self._old_parts[slot] = OldParts(trace, slot)
             writer = self._writers[slot]
             writer.advance(tail=tail, progress=tick)
         except BaseException:
@@ -124,6 +129,9 @@ class Projector:
                 self._release(slot)  # The next try starts from the last checkpoint.
             raise
         if writer.manifest.complete:
+            old = self._old_parts.pop(slot, None)
+            if old and (folder := old.settle(writer.manifest)):
+                self.kept.append(folder)
             self._complete.add(slot)
             self._release(slot)
         return writer.manifest
@@ -137,7 +145,7 @@ class Projector:
         held = {s: self._writers[s].manifest if s in self._writers else Manifest() for s in slots}
         tick = ticker(trace, held, progress)
         for slot in slots:
-            if self.lease(slot, wait_s=wait_s):
+            if self.lease(slot, wait_s=0 if trace.is_alive(slot) else wait_s):
                 self.advance(slot, tail=tail, tick=tick)
 
 

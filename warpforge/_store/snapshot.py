@@ -13,8 +13,8 @@ from warpforge._store.writer_projector import WriterProjector
 
 def snapshot(
     trace: TraceFolder, scratch: Callable[[], str], progress: Progress
-) -> dict[str, list[str]]:
-    """The files of each table. None of them will change.
+) -> dict[str, dict[str, str]]:
+    """The files of each table, with their hashes. None of them will change.
 
     A writer that has ended is finished in the trace itself, so that other tools see it too. One
     that is alive, or leased, or in a read-only folder, is finished in the `scratch()` folder.
@@ -38,10 +38,10 @@ def snapshot(
                     writer.advance(tail=True, progress=tick)
                     manifest, first_scratch_part[slot] = writer.manifest, writer.first_part
                 manifests[slot] = manifest
-    files: dict[str, list[str]] = {table: [] for table in TABLES}
+    files: dict[str, dict[str, str]] = {table: {} for table in TABLES}
     for slot, manifest in manifests.items():
         for part in manifest.parts:
             in_scratch = part.number >= first_scratch_part.get(slot, manifest.next_part + 1)
             root = scratch() if in_scratch else trace.path
-            files[part.table].append(parts.part_path(root, part.table, slot, part.number))
+            files[part.table][parts.part_path(root, part.table, slot, part.number)] = part.sha256
     return files

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -68,9 +69,9 @@ class Trace:
                 return self.sql(f"from {name}")
             raise WarpForgeError(f"no table {name!r}: there are {', '.join([*TABLES, *names])}")
         tables = [arrow_schema(name).empty_table()]
-        for path in self._files[name]:
+        for path, sha256 in self._files[name].items():
             try:
-                tables.append(pq.ParquetFile(path, page_checksum_verification=True).read())
+                tables.append(pq.ParquetFile(pa.BufferReader(self._checked(path, sha256))).read())
             except (OSError, pa.ArrowException) as error:
                 raise self._damaged(path) from error
         return pa.concat_tables(tables)
@@ -95,6 +96,22 @@ class Trace:
 
     def _damaged(self, what: str) -> WarpForgeError:
         return WarpForgeError(f"{what} is damaged: run `warpforge rebuild {self._folder.given}`")
+
+    def _checked(self, path: str, sha256: str) -> bytes:
+        """DuckDB checks nothing, and would give wrong numbers from a damaged file."""
+        with contextlib.suppress(OSError):
+            content = Path(path).read_bytes()
+            if parts.digest(content) == sha256:
+                return content
+        raise self._damaged(path)
+
+    def _for_duckdb(self, path: str, sha256: str) -> str:
+        self._checked(path, sha256)
+        if os.sep == "/" and re.search(r"[\\\ud800-\udfff]", path):  # It cannot be given these.
+            link = os.path.join(tempfile.mkdtemp(dir=self._scratch()), "part.parquet")
+            os.symlink(path, link)
+            return link
+        return path
 
     @contextlib.contextmanager
     def _stream(
@@ -129,7 +146,9 @@ class Trace:
         )
         self._cleanup.callback(database.close)
         database.execute("set enable_progress_bar = false; set python_enable_replacements = false")
-        for table, files in self._files.items():
+        for table, hashes in self._files.items():
+            with ThreadPoolExecutor(4) as pool:
+                files = list(pool.map(self._for_duckdb, hashes, hashes.values()))
             if not files:
                 files = [os.path.join(self._scratch(), f"{table}.parquet")]
                 Path(files[0]).write_bytes(parts.encode(table, []))

@@ -92,11 +92,16 @@ def verify(trace: TraceFolder, progress: Progress = no_progress) -> Verdict:
             expected = segment.number + 1
             verdict.segments += 1
             tick()
+        if not expected and not manifest.next_segment:
+            verdict.journal_damage.append(f"journal/{slot:05d}: all of its segments are missing")
         if expected < manifest.next_segment:
             losses.append(missing_segments(slot, expected, manifest.next_segment - 1))
         verdict.journal_damage += [loss.detail for loss in losses]
         if not losses and events < manifest.events:
             gone = manifest.events - events
             verdict.journal_damage.append(f"journal/{slot:05d}: {gone} events are gone")
+    claimed = {*slots, *trace.slots()}  # Slots are claimed in order.
+    for slot in sorted(set(range(max(claimed, default=0))) - claimed):
+        verdict.journal_damage.append(f"journal/{slot:05d}: this process is missing altogether")
     _check_tables(trace, verdict)
     return verdict

@@ -15,7 +15,7 @@ from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._schema.tables import TABLES
 from warpforge._store import parts
 from warpforge._store.arrays import Rows
-from warpforge._store.manifest import Manifest
+from warpforge._store.manifest import Manifest, raw_tail_crc
 from warpforge._store.part_writer import PartWriter
 from warpforge._store.projection import Projection
 
@@ -76,7 +76,7 @@ class WriterProjector:
         self.first_part = manifest.next_part
         self._parts = PartWriter(root, slot, manifest, pool, durable=self._in_place)
         self._next_segment = self._part_began = manifest.next_segment
-        self._gaps = list(manifest.gaps)
+        self._gaps, self._damaged = list(manifest.gaps), manifest.damaged
         self._rows: Rows = {}
         self._tail_events = -1
         self._compressing, self._writing = _Background(pool), _Background(pool)
@@ -109,12 +109,14 @@ class WriterProjector:
                     progress()
         finally:
             self._writing.finish()
+            self._compressing.finish()
         if not alive:
             rows = merged(self._rows, self._projection.tail(alive=False))
-            self._parts.write_final(rows, self._position(), checkpoint=None)
+            position = self._position()
+            position.raw_tail_crc = raw_tail_crc(self._trace, self._slot)
+            self._parts.write_final(rows, position, checkpoint=None)
         elif tail:
             self._write_tail(growing)
-        self._compressing.finish()
 
     def _read_ahead(self, *, alive: bool) -> Iterator[reader.Segment]:
         segments = reader.read_from(self._trace, self._slot, self._next_segment, alive=alive)
@@ -125,7 +127,12 @@ class WriterProjector:
 
     def _position(self) -> Manifest:
         events = self._projection.facts.events
-        return Manifest(next_segment=self._next_segment, events=events, gaps=list(self._gaps))
+        return Manifest(
+            next_segment=self._next_segment,
+            events=events,
+            gaps=list(self._gaps),
+            damaged=self._damaged or bool(self._gaps),
+        )
 
     def _take(self, segment: reader.Segment) -> None:
         if segment.number > self._next_segment:
@@ -134,6 +141,7 @@ class WriterProjector:
             self._rows = merged(self._rows, self._projection.feed(Events(), [gap]))
         self._rows = merged(self._rows, self._projection.feed(segment.events, segment.losses))
         self._next_segment = segment.number + 1
+        self._damaged |= bool(segment.damage)
         # Only on its own host is a writer's death certain enough to take its unsealed file away.
         ours = self._projection.facts.process.get("boot_id") == host.boot_id()
         if self._in_place and (segment.sealed or ours):

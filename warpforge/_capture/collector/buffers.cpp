@@ -187,6 +187,13 @@ void flush_by_force() {
   unfinished = 0;
 }
 
+uint64_t flushes_begun() { return flushes; }
+
+bool holds_any_from(uint64_t flushes_then) {
+  Locked lock(pool_lock);
+  return held_count && held[0].flush <= flushes_then;
+}
+
 Progress progress() {
   Locked lock(pool_lock);
   return {requests, records, held_count};

@@ -28,6 +28,11 @@ void flush_past_stall();
 // Takes everything that is left. Work that has not finished is counted as lost.
 void flush_by_force();
 
+// Whether CUPTI still has a buffer that it took when no more than `flushes` had begun. Each flush
+// makes it take new ones, so those hold nothing later.
+uint64_t flushes_begun();
+bool holds_any_from(uint64_t flushes);
+
 struct Progress {
   uint64_t requests, records;
   int held;

@@ -23,13 +23,12 @@ namespace wf::gpu {
 namespace {
 
 constexpr uint64_t kFlushInterval = 40 * kMillisecond;
-constexpr uint64_t kCuptiTimeout =
-    10 * kSecond;  // For a call into CUPTI that should take milliseconds.
+constexpr uint64_t kCuptiTimeout = 10 * kSecond;  // For calls that should take milliseconds.
 constexpr uint32_t kFirstVersionToReattach = 24;  // Before CUDA 12.6, doing so crashes with graphs.
 
 // Once attached, every call into CUPTI that could block is made by the flusher thread. Other
 // threads leave it an order and wait, so that a hung driver never becomes an unbounded wait.
-enum Order : int { kNone, kDrain, kStop, kDetach };
+enum Order : int { kNone, kStop, kDetach };
 std::atomic<int> order;
 std::atomic<uint64_t> order_patience, flusher_heartbeat;
 
@@ -60,7 +59,7 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 uint64_t CUPTIAPI timestamp() { return now(); }
 
 // Returns whether everything arrived.
-bool collect(uint64_t patience, bool still_launching) {
+bool collect(uint64_t patience) {
   uint64_t last_progress = now(), deadline = last_progress + 10 * patience, records = 0;
   for (;;) {
     buffers::flush();
@@ -71,8 +70,7 @@ bool collect(uint64_t patience, bool still_launching) {
     records = progress.records;
     bool stalled =
         time - last_progress > (calls::device_has_failed() ? 5 * kMillisecond : patience);
-    if (stalled || time > deadline || (still_launching && time > deadline - 9 * patience))
-      return false;
+    if (stalled || time > deadline) return false;
     sleep_for(kMillisecond);
   }
 }
@@ -91,10 +89,9 @@ void finalize() {
 void stop_observing(TheftWatch& watch, bool for_good) {
   // Callbacks go first, so that no launch is journalled whose record will not come.
   nvidia.cuptiEnableAllDomains(0, subscriber);
-  uint64_t patience = order_patience;
-  collect(patience < kFlushInterval ? patience : kFlushInterval, true);
+  sleep_for(2 * kMillisecond);
   for (CUpti_ActivityKind kind : activity::kKinds) nvidia.cuptiActivityDisable(kind);
-  bool device_idle = collect(patience, false);
+  bool device_idle = collect(order_patience);
   buffers::flush_by_force();
   watch.check(0);
   journal::retire<WindowBeginEvent>(window, WindowEndEvent{window, now()});
@@ -121,10 +118,6 @@ void* flusher(void*) {
       stop_observing(watch, ordered == kDetach);
       order = kNone;
       return nullptr;
-    }
-    if (ordered == kDrain) {
-      collect(order_patience, true);
-      order = kNone;
     }
     buffers::flush();
     stalls.check();
@@ -215,7 +208,13 @@ void attach(bool all_calls, bool cuda_running) {
   refuse("gpu_unobserved", problem);
 }
 
-void drain(uint64_t patience) { give_order(kDrain, patience); }
+uint64_t ticket() { return buffers::flushes_begun(); }
+
+bool has_arrived(uint64_t ticket) {
+  if (!attached || calls::device_has_failed() || !buffers::holds_any_from(ticket)) return true;
+  syscall(SYS_futex, &order, FUTEX_WAKE_PRIVATE, 1);
+  return false;
+}
 
 void detach(uint64_t patience, bool for_good) {
   give_order(for_good ? kDetach : kStop, patience);

@@ -9,12 +9,14 @@ namespace wf::gpu {
 // Starts observing, or says why not. `cuda_running` is false while the driver is still starting.
 void attach(bool all_calls, bool cuda_running);
 
-// Waits for the records of work that was launched, for as long as the device finishes something
-// every `patience` nanoseconds.
-void drain(uint64_t patience);
+// A ticket stands for all that has been launched so far. Asking whether its records have arrived
+// never blocks, and hurries them along. Any thread may call these two.
+uint64_t ticket();
+bool has_arrived(uint64_t ticket);
 
-// Drains and stops observing. With `for_good`, launches return to full speed; a process that is
-// about to exit need not bother.
+// Stops observing, after waiting for as long as the device finishes something every `patience`
+// nanoseconds. With `for_good`, launches return to full speed; a process that is about to exit need
+// not bother.
 void detach(uint64_t patience, bool for_good);
 
 bool is_attached();

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "claims.h"
@@ -34,7 +35,7 @@ uint32_t next_number;
 bool accepting;  // Written under both locks.
 
 SegmentEvent identity;
-int alive_file = -1;
+void* alive_mapping;
 char journal_folder[kPathBytes], writer_folder[kPathBytes], boot[40];
 
 // The first process of the trace to meet a disk error removes a marker file, and only it speaks.
@@ -149,9 +150,26 @@ void choose_identity() {
   propose_value(journal_folder, key, identity.epoch_offset);
 }
 
+// The system drops this lock when the process dies, which is how readers know that it has. It is
+// held through a mapping: a descriptor could be closed by the program, or inherited by a child.
+void hold_slot() {
+  char path[kPathBytes];
+  format(path, sizeof path, "%s/alive", writer_folder);
+  int file = ::open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return;
+  for (int tries = 0; tries < 200 && flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+       ++tries) {
+    sleep_for(kMillisecond);
+  }
+  void* mapping = mmap(nullptr, kPageBytes, PROT_NONE, MAP_SHARED, file, 0);
+  alive_mapping = mapping == MAP_FAILED ? nullptr : mapping;
+  if (alive_mapping) madvise(alive_mapping, kPageBytes, MADV_DONTFORK);
+  ::close(file);
+}
+
 void release_slot() {
-  if (alive_file >= 0) ::close(alive_file);
-  alive_file = -1;
+  if (alive_mapping) munmap(alive_mapping, kPageBytes);
+  alive_mapping = nullptr;
 }
 
 }  // namespace
@@ -165,14 +183,7 @@ bool open(const char* trace) {
     return false;
   }
   format(writer_folder, kPathBytes, "%s/%05d", journal_folder, slot);
-  // The system drops this lock when the process dies, which is how readers know that it has.
-  char path[kPathBytes];
-  format(path, sizeof path, "%s/alive", writer_folder);
-  alive_file = ::open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  for (int tries = 0;
-       tries < 200 && flock(alive_file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
-    sleep_for(kMillisecond);
-  }
+  hold_slot();
   {
     Locked making(files);
     choose_identity();
@@ -187,7 +198,7 @@ bool open(const char* trace) {
 
 void close() {
   Locked lock(events);
-  if (!current) return;
+  if (!lock || !current) return;
   report_dropped();
   {
     Locked making(files);
@@ -209,17 +220,17 @@ void abandon() {
   current = sealed_later = spare = nullptr;
   tended_ahead = accepting = false;
   standing.abandon();
-  release_slot();
+  alive_mapping = nullptr;
 }
 
 void append_record(uint16_t kind, const void* record, size_t size, const Text* texts) {
   Locked lock(events);
-  if (current) write(kind, record, size, texts);
+  if (lock && current) write(kind, record, size, texts);
 }
 
 void stand_record(uint64_t key, uint16_t kind, const void* record, size_t size, const Text* texts) {
   Locked lock(events);
-  if (!current) return;
+  if (!lock || !current) return;
   write(kind, record, size, texts);
   standing.put(key, kind, record, size, texts);
 }
@@ -227,7 +238,7 @@ void stand_record(uint64_t key, uint16_t kind, const void* record, size_t size, 
 void retire_record(uint64_t key, uint16_t standing_kind, uint16_t kind, const void* record,
                    size_t size, const Text* texts) {
   Locked lock(events);
-  if (!current) return;
+  if (!lock || !current) return;
   write(kind, record, size, texts);
   standing.remove(key, standing_kind);
 }
@@ -246,7 +257,7 @@ void tend(bool ahead) {
   bool disk_works;
   {
     Locked lock(events);
-    if (!current) return;
+    if (!lock || !current) return;
     uint64_t time = now();
     tended_ahead |= ahead;
     if (time - current_since > kSegmentAge || retry_at) rotate(0);
@@ -261,6 +272,8 @@ void tend(bool ahead) {
     spare = make_segment(kUsualSegment, kSmallestSegment * 2, true);
   files.unlock();
 }
+
+bool is_interrupted() { return events.is_mine() || files.is_mine(); }
 
 const char* folder() { return journal_folder; }
 const char* boot_id() { return boot; }

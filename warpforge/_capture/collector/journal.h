@@ -55,6 +55,9 @@ void lose_aloud(const char* reason, const char* detail);
 // next segment ready, so that no launch waits for the file system.
 void tend(bool ahead);
 
+// Whether a signal handler has interrupted this thread in the middle of a write.
+bool is_interrupted();
+
 // The trace's `journal` folder, and the boot id.
 const char* folder();
 const char* boot_id();

@@ -28,7 +28,7 @@ std::atomic<uint64_t> next_watch;
 std::atomic<bool> exit_handler_renewed;
 
 SpinLock lifecycle;  // Guards the changes of state, and all below.
-char trace[kPathBytes], facts[1024];
+char trace[kPathBytes], stop_marker[kPathBytes], facts[1024];
 size_t facts_size;
 bool all_calls, fork_handler_set, exited;
 uint64_t started;
@@ -44,6 +44,8 @@ void say_goodbye(Ending ending, int status) {
 
 void finish(Ending ending, int status, uint64_t patience) {
   Locked lock(lifecycle);
+  // A signal handler that calls exit() may have caught us half-way. That is then an abrupt end.
+  if (!lock || journal::is_interrupted()) return;
   if (state == kOpen) {
     gpu::detach(patience, ending == Ending::kStopped);
     say_goodbye(ending, status);
@@ -67,7 +69,8 @@ void set_exit_handler() {
 void before_worker_exit() {
   Locked lock(lifecycle);
   if (state != kOpen) return;
-  gpu::drain(kExitPatience);
+  uint64_t ticket = gpu::ticket(), deadline = now() + kExitPatience;
+  while (!gpu::has_arrived(ticket) && now() < deadline) sleep_for(kMillisecond);
   say_goodbye(Ending::kExited, -1);
 }
 
@@ -83,16 +86,14 @@ void in_forked_child() {
   if (state == kOpen) state = kJoined;
 }
 
-bool is_stopped() {
-  char marker[kPathBytes];
-  format(marker, sizeof marker, "%s/journal/stopped", trace);
-  return access(marker, F_OK) == 0;
-}
+bool is_stopped() { return *stop_marker && access(stop_marker, F_OK) == 0; }
 
 // With `lifecycle` held.
 void join(const char* path, bool all) {
   if (state != kIdle || exited || !path || !*path || !format(trace, sizeof trace, "%s", path))
     return;
+  const char* marker = getenv("WARPFORGE_STOP");
+  format(stop_marker, sizeof stop_marker, "%s", marker ? marker : "");
   all_calls = all;
   facts_size = 0;
   if (!fork_handler_set) pthread_atfork(nullptr, nullptr, in_forked_child);
@@ -190,12 +191,11 @@ WF_EXPORT int wf_start(const char* path, int all, const char* more_facts, size_t
   return state == kOpen;
 }
 
-WF_EXPORT void wf_stop(uint64_t patience) { finish(Ending::kStopped, -1, patience); }
+// The caller has waited for its own work. This wait is for what other threads have launched since.
+WF_EXPORT void wf_stop() { finish(Ending::kStopped, -1, kSecond); }
 
-WF_EXPORT void wf_drain(uint64_t patience) {
-  Locked lock(lifecycle);
-  gpu::drain(patience);
-}
+WF_EXPORT uint64_t wf_ticket() { return gpu::ticket(); }
+WF_EXPORT int wf_has_arrived(uint64_t ticket) { return gpu::has_arrived(ticket); }
 
 WF_EXPORT uint64_t wf_current_span() { return spans::here(false).span; }
 

@@ -53,27 +53,36 @@ bool start_thread(void* (*body)(void*), void* argument);
 // than waiting does.
 class SpinLock {
  public:
-  void lock() {
-    for (unsigned tries = 0; held_.exchange(true, std::memory_order_acquire);) {
-      while (held_.load(std::memory_order_relaxed)) {
-        if (++tries > 4000) sleep_for(50 * 1000);
-      }
+  // False if this thread has it already: a signal handler has interrupted the holder.
+  bool lock() {
+    pthread_t self = pthread_self();
+    for (unsigned tries = 0;;) {
+      pthread_t holder = holder_.load(std::memory_order_relaxed);
+      if (holder == self) return false;
+      if (!holder && holder_.compare_exchange_weak(holder, self, std::memory_order_acquire))
+        return true;
+      if (++tries > 4000) sleep_for(50 * 1000);
     }
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() { holder_.store({}, std::memory_order_release); }
+  bool is_mine() const { return holder_.load(std::memory_order_relaxed) == pthread_self(); }
 
  private:
-  std::atomic<bool> held_{false};
+  std::atomic<pthread_t> holder_{};
 };
 
 class Locked {
  public:
-  explicit Locked(SpinLock& lock) : lock_(lock) { lock_.lock(); }
-  ~Locked() { lock_.unlock(); }
+  explicit Locked(SpinLock& lock) : lock_(lock), taken_(lock.lock()) {}
+  ~Locked() {
+    if (taken_) lock_.unlock();
+  }
   Locked(const Locked&) = delete;
+  explicit operator bool() const { return taken_; }
 
  private:
   SpinLock& lock_;
+  bool taken_;
 };
 
 template <typename Function>
