@@ -13,6 +13,7 @@ from rich.table import Table
 from warpforge._cli.terminal import console, plain, printable, say
 
 _MOST_TABLE_ROWS = 1000
+_NARROWEST_TEXT = 32
 # Characters that a terminal would obey. JSON escapes the first range by itself.
 _CONTROLS = {*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)}
 _ESCAPES = {point: f"\\u{point:04x}" for point in _CONTROLS - {ord("\n")}}
@@ -99,7 +100,7 @@ def print_table(batches: pa.RecordBatchReader) -> None:
     # Long texts give way to the terminal's width, but never a number, and nothing in a pipe.
     while sys.stdout.isatty() and sum(widths) + 3 * len(widths) > out.width:
         longest = max(range(len(widths)), key=lambda index: widths[index] * (not numeric[index]))
-        if numeric[longest] or widths[longest] <= 16:
+        if numeric[longest] or widths[longest] <= _NARROWEST_TEXT:
             break
         widths[longest] -= max(1, widths[longest] // 50)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
