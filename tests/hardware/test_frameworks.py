@@ -72,7 +72,15 @@ def test_counts_are_exact_and_durations_agree(tmp_path, workload, package):
             f"""select name, k.duration_ns from kernels k join processes using (process_id)
             where k.start_ns between {start} and {end} and coalesce(rank, 0) = {rank or 0}""",
         )
-        assert_agreement(workload, ours, json.loads((tmp_path / f"theirs.{suffix}").read_text()))
+        theirs = json.loads((tmp_path / f"theirs.{suffix}").read_text())
+        # torch.profiler attaches after the graph is built, so its copies look like kernels there.
+        kernels = [kernel for kernel in theirs if kernel[0] != "memcpy128"]
+        assert len(theirs) - len(kernels) == value(
+            trace,
+            f"""select count(*) from copies where start_ns between {start} and {end}
+            and graph_id is not null and direction = 'device_to_device'""",
+        )
+        assert_agreement(workload, ours, kernels)
 
 
 def test_a_program_built_by_nvcc_agrees_too(tmp_path, scenes):
