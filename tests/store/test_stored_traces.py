@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import warpforge
-from tests.driving import ROOT, cli
+from tests.driving import ROOT, cli, losses, rows
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.events import FORMAT
 from warpforge._store.manifest import Manifest, known_slots
@@ -38,6 +38,17 @@ def test_a_stored_trace_keeps_every_row_and_column(tmp_path, archive):
             for name, table in stored.items():
                 now = opened.table(name).select(table.column_names)
                 assert sorted(now.to_pylist(), key=repr) == sorted(table.to_pylist(), key=repr)
+
+
+def test_the_bare_journal_of_a_killed_run_points_at_the_kernel_that_was_running(tmp_path):
+    trace = unpacked(FIXTURES / "format-1/killed.tar.gz", tmp_path)
+    assert rows(trace, "select name, count(duration_ns) from kernels group by 1") == [
+        ("brief()", 100)
+    ]
+    assert rows(trace, "select kernel_name from unconfirmed_launches") == [
+        ("void spin<1>(long long)",)
+    ]
+    assert losses(trace) == {"abrupt_end": None, "unconfirmed_launches": 1}
 
 
 def test_the_shipped_trace_is_whole_and_needs_no_projecting():
