@@ -1,0 +1,1 @@
+"""Spans, metrics and logs to an OpenTelemetry collector, read from the journal."""
