@@ -1,7 +1,6 @@
 """The one expected error, and the one way to warn a traced program's user."""
 
-import contextlib
-import sys
+from warpforge import _diagnostics
 
 
 class WarpForgeError(Exception):
@@ -15,6 +14,4 @@ def warn(message: str) -> None:
 
     Not `warnings.warn`: under `-W error` that would raise inside the traced program.
     """
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"warpforge: warning: {message}\n")
-        sys.stderr.flush()
+    _diagnostics.warning(message)

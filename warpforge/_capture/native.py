@@ -13,11 +13,11 @@ from typing import Any
 
 from warpforge._journal.current import SPAN
 from warpforge._journal.layout import TraceFolder
-from warpforge._journal.writer import Writer
+from warpforge._journal.writer import Numbers, Writer
 from warpforge._resources import COLLECTOR_LIBRARY
 from warpforge._schema.events import Event
 
-_ABI = 1
+_ABI = 2
 # Name: result and arguments. The first group can wait, so it lets go of the GIL.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),
@@ -122,7 +122,7 @@ class NativeWriter(Writer):
         return int(self._functions["wf_next_kernel_id"]())
 
     def write(
-        self, event: Event, numbers: list[int], texts: Sequence[bytes | None], key: int | None
+        self, event: Event, numbers: Numbers, texts: Sequence[bytes | None], key: int | None
     ) -> None:
         record = event.layout.pack(*numbers)
         strings = (c_char_p * len(texts))(*texts)

@@ -13,7 +13,7 @@ from warpforge._schema.events import ENUMS, EVENTS
 Array = NDArray[Any]
 Texts = list[str | None]
 # Unsigned 64-bit fields are read as signed: mixing the two makes NumPy compute in floats.
-_NUMPY_CODES = {"B": "u1", "H": "<u2", "I": "<u4", "Q": "<i8", "i": "<i4", "q": "<i8"}
+_NUMPY_CODES = {"B": "u1", "H": "<u2", "I": "<u4", "Q": "<i8", "i": "<i4", "q": "<i8", "d": "<f8"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Events:
         for index in range(len(records)):
             row: dict[str, Any] = {}
             for item in EVENTS[kind].fields:
-                value = row[item.name] = int(records[item.name][index])
+                value = row[item.name] = records[item.name][index].item()
                 if item.type == "text":
                     row[item.name] = self.texts[value]
                 elif item.type in ENUMS:

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 
 from warpforge._journal import claims, current, frames, host, locks, stop_marker
 from warpforge._journal.layout import MOST_WRITERS, RAW, TraceFolder
-from warpforge._journal.writer import Value, Writer, field_values
+from warpforge._journal.writer import Numbers, Value, Writer, field_values
 from warpforge._schema.events import EVENTS, FORMAT, Event
 
 SEGMENT_BYTES = 4 << 20
 _SEGMENT_AGE_NS = 30 * 10**9
-_Record = tuple[Event, list[int], Sequence[bytes | None]]
+_Record = tuple[Event, Numbers, Sequence[bytes | None]]
 
 
 def _record(name: str, /, **fields: Value) -> _Record:
@@ -60,7 +60,7 @@ class _SegmentFile:
             self._texts[text] = index
         return self._texts[text]
 
-    def append(self, event: Event, numbers: list[int], texts: Sequence[bytes | None]) -> None:
+    def append(self, event: Event, numbers: Numbers, texts: Sequence[bytes | None]) -> None:
         indices = map(self._intern, texts)
         pairs = zip(event.fields, numbers, strict=True)
         values = [next(indices) if field.type == "text" else number for field, number in pairs]
@@ -168,10 +168,10 @@ class FileWriter(Writer):
             if record and key is not None:
                 self._standing[record[0].name, key] = record
             elif record and record[0].name == "span_end":
-                self._standing.pop(("span_begin", record[1][0]), None)
+                self._standing.pop(("span_begin", int(record[1][0])), None)
 
     def write(
-        self, event: Event, numbers: list[int], texts: Sequence[bytes | None], key: int | None
+        self, event: Event, numbers: Numbers, texts: Sequence[bytes | None], key: int | None
     ) -> None:
         self._submit((event, numbers, texts), key)
 

@@ -7,26 +7,27 @@ from warpforge._journal.host import now
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.events import ENUMS, EVENTS, Event, code
 
-Value = int | str | bytes | None
+Value = int | float | str | bytes | None
+Numbers = list[int | float]
 
 
 def encode_text(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def field_values(event: Event, fields: dict[str, Value]) -> tuple[list[int], list[bytes | None]]:
+def field_values(event: Event, fields: dict[str, Value]) -> tuple[Numbers, list[bytes | None]]:
     """An event's numbers in order, with zero for each text, and then those texts."""
-    numbers: list[int] = []
+    numbers: Numbers = []
     texts: list[bytes | None] = []
     for field in event.fields:
         value = fields.get(field.name)
         if field.type == "text":
-            assert not isinstance(value, int)
+            assert not isinstance(value, int | float)
             texts.append(encode_text(value) if isinstance(value, str) else value)
             value = 0
         elif field.type in ENUMS and isinstance(value, str):
             value = code(field.type, value)
-        numbers.append(int(value or 0))
+        numbers.append(float(value or 0) if field.type == "f64" else int(value or 0))
     return numbers, texts
 
 
@@ -52,7 +53,7 @@ class Writer(ABC):
 
     @abstractmethod
     def write(
-        self, event: Event, numbers: list[int], texts: Sequence[bytes | None], key: int | None
+        self, event: Event, numbers: Numbers, texts: Sequence[bytes | None], key: int | None
     ) -> None:
         """Append an event. With a `key`, every later segment repeats it."""
 

@@ -3,7 +3,7 @@
 from warpforge._schema.events import ENUMS, EVENTS, FORMAT, KEPT_VARIABLES, Event
 
 _C_TYPES = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t"}
-_C_TYPES |= {"i": "int32_t", "q": "int64_t"}
+_C_TYPES |= {"i": "int32_t", "q": "int64_t", "d": "double"}
 
 
 def _camel(name: str) -> str:
@@ -17,7 +17,7 @@ def _struct(event: Event) -> str:
     for field in event.fields:
         c_type = _camel(field.type) if field.type in ENUMS else _C_TYPES[field.code]
         lines.append(f"  {c_type} {field.name};")
-        end = field.offset + {"B": 1, "H": 2, "I": 4, "Q": 8}[field.code.upper()]
+        end = field.offset + {"B": 1, "H": 2, "I": 4, "Q": 8, "D": 8}[field.code.upper()]
     if end < event.layout.size:  # Named padding is zeroed by `{}`, so no stack byte is stored.
         lines.append(f"  uint8_t padding[{event.layout.size - end}];")
     return "\n".join([*lines, "};", f"static_assert(sizeof({name}) == {event.layout.size});"])

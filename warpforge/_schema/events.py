@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from warpforge._resources import resource
 
-_STRUCT_CODES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q", "i32": "i", "i64": "q", "text": "I"}
+_STRUCT_CODES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q", "i32": "i", "i64": "q"}
+_STRUCT_CODES |= {"f64": "d", "text": "I"}
 
 
 class Field(NamedTuple):

@@ -70,13 +70,13 @@ def labels(indices: Array, texts: Sequence[str | None], derive: Any = None) -> p
 
 
 @functools.cache
-def _enum_texts(enum: str) -> list[str | None]:
+def enum_texts(enum: str) -> list[str | None]:
     """A value that a later version added reads as null."""
     return [name or None for name in ENUMS[enum]] + [None] * (256 - len(ENUMS[enum]))
 
 
 def enum_labels(codes: Array, enum: str) -> pa.Array:
-    return labels(codes, _enum_texts(enum))
+    return labels(codes, enum_texts(enum))
 
 
 def batch(table: str, length: int, columns: Mapping[str, Values]) -> pa.RecordBatch:

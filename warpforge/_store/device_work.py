@@ -1,4 +1,4 @@
-"""Rows of `kernels` and `copies`."""
+"""Rows of `kernels`, `copies` and `counters`."""
 
 import numpy as np
 import pyarrow as pa
@@ -76,5 +76,19 @@ def copy_rows(scope: Scope, copies: Columns, origin: Origin) -> pa.RecordBatch:
             "source_memory": enum_labels(copies["from_memory"], "memory"),
             "destination_memory": enum_labels(copies["to_memory"], "memory"),
             **_shared_columns(scope, copies, origin),
+        },
+    )
+
+
+def counter_rows(scope: Scope, counters: Columns) -> pa.RecordBatch:
+    return batch(
+        "counters",
+        len(counters),
+        {
+            "name": labels(counters["name"], scope.texts),
+            "value": counters["value"],
+            "unit": labels(counters["unit"], scope.texts),
+            "kernel_id": scope.ids(counters["kernel"]),
+            "process_id": scope.slot,
         },
     )

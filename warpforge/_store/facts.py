@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from warpforge._journal.columns import Events
+from warpforge._journal.contexts import parse_traceparent
 from warpforge._schema.events import ENVIRONMENT
 
 Row = dict[str, Any]
@@ -16,6 +17,11 @@ _LAST = slice(-1, None)
 def _rank(variables: dict[str, str], column: str) -> int | None:
     values = (variables.get(name, "") for name in ENVIRONMENT[column])
     return next((int(value) for value in values if re.fullmatch(r"[0-9]{1,9}", value)), None)
+
+
+def _traceparent(variables: dict[str, str], name: str) -> str | None:
+    context = parse_traceparent(variables.get(name))
+    return context and context.traceparent()
 
 
 @dataclass
@@ -111,6 +117,8 @@ class Facts:
         ending = self.end.get("ending") or ("running" if alive else "abrupt")
         status = self.end["status"] if self.end.get("status", -1) != -1 else None
         command = process.get("command")
+        # A live export puts the run's own context in TRACEPARENT, and notes what was there.
+        inherited = "outer_traceparent" if "run_traceparent" in variables else "TRACEPARENT"
         return process | {
             "command": command and shlex.join(command.removesuffix("\0").split("\0")),
             **{name: _rank(variables, name) for name in ("rank", "local_rank", "world_size")},
@@ -123,4 +131,6 @@ class Facts:
             "git_branch": variables.get("git_branch"),
             "ci": json.dumps(ci) if ci else None,
             "writer_id": self.writer_id,
+            "traceparent": _traceparent(variables, inherited),
+            "run_traceparent": _traceparent(variables, "run_traceparent"),
         }

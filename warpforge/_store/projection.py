@@ -99,6 +99,7 @@ class Projection:
             ("api_calls", final_calls, calls.call_rows),
             ("spans", ended, spans.span_rows),
             ("logs", events["log"], spans.log_rows),
+            ("counters", events["counter"], device_work.counter_rows),
         ):
             if len(records):
                 rows[table] = [to_rows(scope, records)]

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._journal.columns import Columns
-from warpforge._store.arrays import batch, enum_labels, labels
+from warpforge._journal.contexts import parse_otel
+from warpforge._store.arrays import Values, batch, enum_labels, enum_texts, labels
 from warpforge._store.calls import find
 from warpforge._store.scope import Scope
 
@@ -16,6 +17,27 @@ def join_spans(carried: Columns, begins: Columns, ends: Columns) -> tuple[Column
     rows, ended = find(ends["span"], spans["span"])
     ends = ends.take(rows[ended])
     return spans.take(ended).with_columns(end=ends["time"], error=ends["error"]), spans.take(~ended)
+
+
+def _otel_columns(scope: Scope, spans: Columns) -> dict[str, Values]:
+    """Each distinct text is parsed once."""
+    used, rows = np.unique(spans["otel"], return_inverse=True)
+    parsed = [parse_otel(scope.texts[index]) for index in used.tolist()]
+    currents = [contexts.current for contexts in parsed]
+    sampled = np.array([-1 if not c or c.sampled is None else c.sampled for c in currents], "i1")
+    is_application = np.array([contexts.is_application for contexts in parsed], bool)
+    parents = [contexts.parent and contexts.parent.traceparent() for contexts in parsed]
+    links = [" ".join(link.traceparent() for link in each.links) or None for each in parsed]
+    sources = [*enum_texts("source"), "otel"]
+    source = np.where(is_application[rows], len(sources) - 1, spans["source"].astype("i4"))
+    return {
+        "source": labels(source, sources),
+        "otel_trace_id": labels(rows, [context and context.trace_id for context in currents]),
+        "otel_span_id": labels(rows, [context and context.span_id for context in currents]),
+        "otel_sampled": (sampled[rows] > 0, sampled[rows] >= 0),
+        "remote_parent": labels(rows, parents),
+        "links": labels(rows, links),
+    }
 
 
 def span_rows(scope: Scope, spans: Columns) -> pa.RecordBatch:
@@ -35,12 +57,10 @@ def span_rows(scope: Scope, spans: Columns) -> pa.RecordBatch:
             "duration_ns": (spans.arrays.get("end", zeros) - spans["time"], ended),
             "state": labels(ended * (1 + (error != 0)), ["open", "ended", "failed"]),
             "error": labels(error, scope.texts),
-            "source": enum_labels(spans["source"], "source"),
             "attributes": labels(spans["attributes"], scope.texts),
             "thread_id": spans["thread"],
             "process_id": scope.slot,
-            "otel_trace_id": labels(spans["otel"], scope.texts, lambda ids: ids[:32]),
-            "otel_span_id": labels(spans["otel"], scope.texts, lambda ids: ids[32:]),
+            **_otel_columns(scope, spans),
         },
     )
 
@@ -58,5 +78,6 @@ def log_rows(scope: Scope, logs: Columns) -> pa.RecordBatch:
             "span_id": scope.ids(logs["span"]),
             "thread_id": logs["thread"],
             "process_id": scope.slot,
+            "duration_ns": (logs["duration"], logs["duration"] > 0),
         },
     )
