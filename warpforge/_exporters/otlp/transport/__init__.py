@@ -1,0 +1,1 @@
+"""Where encoded OTLP requests go, and getting them there."""
