@@ -1,0 +1,109 @@
+"""Counter tracks: those derived from a device's work, and the `counters` table."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from warpforge._exporters.timeline import looks, reading
+from warpforge._exporters.timeline.items import NONE
+from warpforge._journal.columns import Array, Columns
+from warpforge._store.calls import find
+from warpforge._store.trace import Trace
+
+
+class Series(NamedTuple):
+    name: str
+    unit: str
+    times: Array
+    values: Array
+
+
+class _Means:
+    """The mean of a level over each of some equal stretches of time."""
+
+    def __init__(self, first_ns: int, width_ns: int, count: int) -> None:
+        self._first_ns, self._width_ns = first_ns, width_ns
+        self._changes = np.zeros(count + 2)
+
+    def add(self, starts: Array, ends: Array, levels: Array | float) -> None:
+        """Raise it by `levels` from `starts` to `ends`."""
+        for times, change in ((starts, levels), (ends, -levels)):
+            place = ((times - self._first_ns) / self._width_ns).clip(0, len(self._changes) - 2)
+            whole = place.astype("i8")
+            late = change * (place - whole)
+            np.add.at(self._changes, whole, change - late)
+            np.add.at(self._changes, whole + 1, late)
+
+    def series(self, name: str, unit: str, last_ns: int) -> Iterator[Series]:
+        values = np.cumsum(self._changes[:-1]).round(3) + 0.0  # Adding 0 mends a negative zero.
+        changes = np.flatnonzero(np.diff(values, prepend=-1))
+        if values.any():
+            times = np.minimum(self._first_ns + changes * self._width_ns, last_ns)
+            yield Series(name, unit, times, values[changes])
+
+
+class DeviceLoad:
+    """What one process asked of one GPU.
+
+    A sample for each kernel would cost half as much again as its slices, so these are means over
+    stretches of a round length, which is chosen to give a sample for every hundred slices or so.
+    """
+
+    def __init__(self, stretch: reading.Stretch) -> None:
+        self._last_ns, self._covered_ns = stretch.last_ns, 0
+        length = stretch.last_ns - stretch.first_ns
+        most = min(max(stretch.rows // 128, 1000), 1 << 17)
+        widths = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+        width = next(width for width in widths if width * most >= length)
+        self._busy, self._queued, self._copied = (
+            _Means(stretch.first_ns, width, -(-length // width)) for _ in range(3)
+        )
+
+    def add(self, work: Columns) -> None:
+        """In order of `start`. `launched` is when its call was made; `copied` is in bytes."""
+        starts, ends = work["start"], work["end"]
+        covered = np.maximum.accumulate(np.append(self._covered_ns, ends))
+        self._covered_ns = int(covered[-1])
+        self._busy.add(np.maximum(starts, covered[:-1]), covered[1:], 100.0)
+        self._queued.add(work["launched"], starts, 1.0)
+        copies = np.flatnonzero((work["copied"] > 0) & (ends > starts))
+        starts, ends = starts[copies], ends[copies]
+        self._copied.add(starts, ends, work["copied"][copies] / (ends - starts))
+
+    def series(self, device: str) -> Iterator[Series]:
+        yield from self._busy.series(f"{device} busy", "%", self._last_ns)
+        yield from self._copied.series(f"{device} copies", "GB/s", self._last_ns)
+        yield from self._queued.series(f"{device} queue", "launches", self._last_ns)
+
+
+class KernelCounters:
+    """Gives each row of `counters` the time of its kernel. `unplaced` have not had one."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self.unplaced = trace, 0
+        self._ranges: dict[str, tuple[int, int]] = {}
+        for path in trace._files["counters"]:
+            ids = reading.numbers(reading.read(trace, "counters", path, ["kernel_id"]), "kernel_id")
+            self.unplaced += len(ids)
+            if (ids >= 0).any():
+                self._ranges[path] = int(ids[ids >= 0].min()), int(ids.max())
+
+    def of(self, kernel_ids: Array, starts: Array) -> Iterator[Series]:
+        ids, starts = kernel_ids[kernel_ids != NONE], starts[kernel_ids != NONE]
+        least, most = (ids.min(), ids.max()) if len(ids) else (NONE, NONE)
+        for path, (low, high) in self._ranges.items():
+            if high < least or low > most:
+                continue
+            columns = ["kernel_id", "name", "unit", "value"]
+            rows = reading.read(self._trace, "counters", path, columns)
+            owners, found = find(ids, reading.numbers(rows, "kernel_id"))
+            self.unplaced -= int(found.sum())
+            values = reading.numbers(rows, "value")
+            found &= np.isfinite(values)  # JSON has no way to write the others.
+            kinds, names = looks.distinct(rows, ["name", "unit"])
+            for kind in np.unique(kinds[found]).tolist():
+                chosen, row = found & (kinds == kind), names[kind]
+                name, unit = looks.text(row["name"] or "(no name)"), looks.text(row["unit"] or "")
+                yield Series(f"Kernel counter {name}", unit, starts[owners[chosen]], values[chosen])

@@ -1,0 +1,211 @@
+"""Turns a trace's rows into the items of a timeline."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from warpforge._exporters.timeline import lanes, looks, reading
+from warpforge._exporters.timeline.arrows import Arrows
+from warpforge._exporters.timeline.gauges import DeviceLoad, KernelCounters, Series
+from warpforge._exporters.timeline.items import NONE, Item, Look, Process, Samples, Slices, Track
+from warpforge._exporters.timeline.looks import APPEARANCES, Row
+from warpforge._exporters.timeline.window import LATEST_NS, extent
+from warpforge._journal.columns import Array, Columns
+
+_Runs = list[tuple[str, pa.Table]]
+_SPARE_PIDS = 1 << 23  # Above any that Linux gives.
+
+
+def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
+    """Each key, with the places that have it, in order."""
+    order = np.argsort(keys.astype("u2") if keys.max(initial=0) < 1 << 16 else keys, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        if len(places):
+            yield int(keys[places[0]]), places
+
+
+def _process_name(process_id: int, facts: Row) -> str:
+    words = [
+        f"{facts.get('host')}:" if facts.get("host") else "",
+        "" if facts.get("rank") is None else f"rank {facts['rank']},",
+        (facts.get("command") or f"process {process_id}")[:200],
+    ]
+    return looks.text(" ".join(filter(None, words)))
+
+
+class _ProcessLayout:
+    """The tracks of one process, and what is carried from one of its slabs to the next."""
+
+    def __init__(self, timeline: "Layout", stretch: reading.Stretch) -> None:
+        self._timeline = timeline
+        self._tracks: dict[tuple[str, int, str | None], int] = {}
+        self._new_tracks: list[Track] = []
+        self._side_by_side: dict[str, lanes.SideBySide] = defaultdict(lanes.SideBySide)
+        self._nested: dict[str, lanes.Nested] = defaultdict(lanes.Nested)
+        self._loads: dict[int, DeviceLoad] = defaultdict(lambda: DeviceLoad(stretch))
+
+    def _track(self, name: str, lane: int, unit: str | None = None) -> int:
+        if (name, lane, unit) not in self._tracks:
+            number = self._tracks[name, lane, unit] = next(self._timeline.track_numbers)
+            self._new_tracks.append(Track(number, name, lane, unit))
+        return self._tracks[name, lane, unit]
+
+    def _after_its_tracks(self, item: Slices | Samples) -> list[Item]:
+        tracks, self._new_tracks = self._new_tracks, []
+        return [*tracks, item]
+
+    def _gather(self, runs: _Runs, numbers: list[str]) -> tuple[Columns, list[Look], list[str]]:
+        """Runs of rows as one, in order of time; and the looks and row names that it indexes."""
+        pieces, all_looks, names = [], list[Look](), dict[str, int]()
+        for table, rows in runs:
+            appearance = APPEARANCES[table]
+            look, distinct = looks.distinct(rows, appearance.look_columns.split())
+            name, places = looks.distinct(rows, appearance.row_columns.split())
+            named = [names.setdefault(appearance.row_name(row), len(names)) for row in places]
+            gpus = [NONE if r.get("backend") == "cpu" else r.get("device", NONE) for r in places]
+            piece = dict(zip(("start", "end"), reading.times(table, rows), strict=True))
+            piece |= {"look": look + len(all_looks), "name": np.array(named)[name]}
+            piece["gpu"] = np.array(gpus)[name]
+            for column in numbers:
+                present = column in rows.column_names
+                piece[column] = (
+                    reading.numbers(rows, column) if present else np.full(len(rows), NONE)
+                )
+            pieces.append(piece)
+            all_looks += map(appearance.look, distinct)
+        merged = Columns({key: np.concatenate([p[key] for p in pieces]) for key in pieces[0]})
+        if len(pieces) > 1:
+            merged = merged.take(np.argsort(merged["start"], kind="stable"))
+        return merged, all_looks, list(names)
+
+    def _on_tracks(self, rows: Columns, names: list[str]) -> Columns:
+        tracks = np.empty(len(rows), "i8")
+        for index, places in _groups(rows["name"]):
+            name, starts, ends = names[index], rows["start"][places], rows["end"][places]
+            if "parent_id" in rows.arrays:
+                family = rows["span_id"][places], rows["parent_id"][places]
+                lane = self._nested[name].place(starts, ends, *family)
+            else:
+                lane = self._side_by_side[name].place(starts, ends)
+            tracks[places] = np.array([self._track(name, n) for n in range(lane.max() + 1)])[lane]
+        return rows.with_columns(track=tracks, arrow=np.full(len(rows), NONE))
+
+    def _spans(self, runs: _Runs) -> Iterator[Item]:
+        rows, span_looks, names = self._gather(runs, ["span_id", "parent_id"])
+        rows = rows.take(np.lexsort((rows["span_id"], -rows["end"], rows["start"])))
+        yield from self._after_its_tracks(
+            Slices(self._on_tracks(rows, names), span_looks, ["span_id"])
+        )
+
+    def _logs(self, runs: _Runs) -> Iterator[Item]:
+        rows, log_looks, names = self._gather(runs, [])
+        yield from self._after_its_tracks(Slices(self._on_tracks(rows, names), log_looks))
+
+    def _calls(self, runs: _Runs) -> Iterator[Item]:
+        rows, call_looks, names = self._gather(runs, ["correlation_id"])
+        starters = np.array([look.category == "launch" for look in call_looks])
+        correlations = np.where(starters[rows["look"]], rows["correlation_id"], NONE)
+        arrows = self._timeline.arrows.leave(correlations, rows["start"])
+        rows = self._on_tracks(rows, names).with_columns(arrow=arrows)
+        yield from self._after_its_tracks(Slices(rows, call_looks))
+
+    def _work(self, runs: _Runs) -> Iterator[Item]:
+        shown = ["kernel_id", "size_bytes"]
+        rows, work_looks, names = self._gather(runs, ["correlation_id", *shown])
+        arrows, launched = self._timeline.arrows.arrive(rows["correlation_id"], rows["start"])
+        rows = self._on_tracks(rows, names).with_columns(arrow=arrows)
+        yield from self._after_its_tracks(Slices(rows, work_looks, shown, arrows_end=True))
+        is_copy = np.array([look.category == "copy" for look in work_looks])[rows["look"]]
+        load = Columns({"start": rows["start"], "end": rows["end"], "launched": launched})
+        load = load.with_columns(copied=rows["size_bytes"] * is_copy)
+        for device in np.unique(rows["gpu"][rows["gpu"] != NONE]).tolist():
+            self._loads[device].add(load.take(rows["gpu"] == device))
+        yield from self._samples(self._timeline.counters.of(rows["kernel_id"], rows["start"]))
+
+    def _samples(self, all_series: Iterable[Series]) -> Iterator[Item]:
+        for name, unit, times, values in all_series:
+            track, order = self._track(name, 0, unit), np.argsort(times, kind="stable")
+            yield from self._after_its_tracks(Samples(track, times[order], values[order]))
+
+    def slab(self, slab: _Runs) -> Iterator[Item]:
+        for tables, items in (
+            (["spans"], self._spans),
+            (["logs"], self._logs),
+            (["api_calls"], self._calls),
+            (["kernels", "copies"], self._work),
+        ):
+            if runs := [run for run in slab if run[0] in tables]:
+                yield from items(runs)
+
+    def ending(self, losses: list[tuple[int, Look]]) -> Iterator[Item]:
+        for device, load in self._loads.items():
+            yield from self._samples(load.series(looks.device_name({"device": device})))
+        if losses:
+            times, places = np.array([time for time, _ in losses]), np.arange(len(losses))
+            rows = Columns({"start": times, "end": times, "look": places, "name": places * 0})
+            rows = self._on_tracks(rows.take(np.argsort(times, kind="stable")), ["Losses"])
+            yield from self._after_its_tracks(Slices(rows, [look for _, look in losses]))
+
+
+class Layout:
+    """Once `items` has run out, `slices` says how many there were."""
+
+    def __init__(self, reader: reading.Reader) -> None:
+        self._reader, trace = reader, reader.trace
+        self._facts = {row["process_id"]: row for row in trace.table("processes").to_pylist()}
+        self._losses: dict[int, list[Row]] = defaultdict(list)
+        for row in trace.table("losses").to_pylist():
+            self._losses[row["process_id"]].append(row)
+        self.track_numbers, self.arrows = itertools.count(1), Arrows()
+        self.counters, self.slices = KernelCounters(trace), 0
+
+    def _loss(self, row: Row) -> tuple[int, Look]:
+        """One with no time is put at its process's end. A window shows them all, at its edges."""
+        facts, time = self._facts.get(row["process_id"], {}), row["time_ns"]
+        stretches = self._reader.stretches.values()
+        last = max((stretch.last_ns for stretch in stretches), default=0)
+        if time is None and facts.get("start_ns") is not None:
+            time = facts["start_ns"] + (facts["duration_ns"] or 0)
+        time = last if time is None or not 0 <= time < LATEST_NS else time
+        if not self._reader.window.is_whole:
+            time = max(min(time, last), min(stretch.first_ns for stretch in stretches))
+        details = {name: row[name] for name in ("count", "detail", "time_ns")}
+        return time, looks.look("loss", f"Lost: {row['reason']}", **details)
+
+    def origin_ns(self) -> int:
+        """The trace's start, unless something is earlier still."""
+        times = [stretch.first_ns for stretch in self._reader.stretches.values()]
+        times += [self._loss(row)[0] for rows in self._losses.values() for row in rows]
+        start_ns, _ = extent(self._reader.trace)
+        return min([*times, start_ns] if 0 < start_ns < LATEST_NS else times, default=0)
+
+    def _process(self, process_id: int, taken: set[int]) -> Process:
+        """Processes of two hosts or containers can have one pid, and Perfetto would merge them."""
+        facts = self._facts.get(process_id, {})
+        pid, name = facts.get("pid") or 0, _process_name(process_id, facts)
+        if pid in taken or not 0 < pid < _SPARE_PIDS:
+            pid, name = _SPARE_PIDS + process_id, f"{name} (pid {pid})" if pid else name
+        taken.add(pid)
+        return Process(pid, name)
+
+    def _items(self, progress: Callable[[int, int], None]) -> Iterator[Item]:
+        stretches, pids = self._reader.stretches, set[int]()
+        columns = {table: appearance.columns for table, appearance in APPEARANCES.items()}
+        total, done = sum(len(stretch.cuts()) for stretch in stretches.values()), itertools.count(1)
+        for process_id in sorted({*stretches, *self._losses}):
+            yield self._process(process_id, pids)
+            stretch = stretches.get(process_id, reading.Stretch())
+            layout = _ProcessLayout(self, stretch)
+            for slab in self._reader.slabs(stretch, columns) if stretch.rows else ():
+                yield from layout.slab(slab)
+                progress(next(done), total)
+            yield from layout.ending([self._loss(row) for row in self._losses[process_id]])
+            self.arrows.forget()
+
+    def items(self, progress: Callable[[int, int], None]) -> Iterator[Item]:
+        for item in self._items(progress):
+            self.slices += len(item.rows) if isinstance(item, Slices) else 0
+            yield item

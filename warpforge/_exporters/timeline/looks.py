@@ -1,0 +1,189 @@
+"""How the rows of each table appear: their row in the timeline, label and arguments."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from warpforge._exporters import wire
+from warpforge._exporters.timeline.items import Look, Value
+from warpforge._exporters.timeline.reading import numbers
+from warpforge._journal.columns import Array
+
+Row = dict[str, Any]
+
+
+def text(value: str) -> str:
+    """Perfetto cuts a string at a NUL, and neither format can hold half of a surrogate pair."""
+    return value.replace("\0", "\\x00").encode("utf-8", "backslashreplace").decode()
+
+
+def _value(value: object) -> Value:
+    if isinstance(value, str):
+        return text(value)
+    if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return text(json.dumps(value, ensure_ascii=False))
+
+
+def look(category: str, label: str | None, **arguments: object) -> Look:
+    known = {name: _value(value) for name, value in arguments.items() if value is not None}
+    return Look(category, text(label or "(no name)"), known)
+
+
+def _with_attributes(plain: Look, attributes: str | None) -> Look:
+    if attributes is None:
+        return plain
+    try:
+        given = {text(key): _value(value) for key, value in json.loads(attributes).items()}
+    except (ValueError, AttributeError, RecursionError):
+        given = {"attributes": text(attributes)}
+    ours = {"", "span_id", *plain.arguments}
+    given = {f"attribute {key}" if key in ours else key: value for key, value in given.items()}
+    return plain._replace(arguments=given | plain.arguments)
+
+
+def _span(row: Row) -> Look:
+    plain = look(
+        "span",
+        row["name"],
+        state=None if row["state"] == "ended" else row["state"],
+        error=row["error"],
+        source=None if row["source"] == "python" else row["source"],
+        otel_trace_id=row["otel_trace_id"],
+        otel_span_id=row["otel_span_id"],
+    )
+    return _with_attributes(plain, row["attributes"])
+
+
+def _log(row: Row) -> Look:
+    plain = look("log", row["message"], level=row["level"], source=row["source"])
+    return _with_attributes(plain, row["attributes"])
+
+
+def _call(row: Row) -> Look:
+    category = "launch" if row["category"] in ("launch", "graph_launch", "copy") else "call"
+    if row["state"] in (None, "confirmed"):
+        return look(category, row["name"])
+    label = f"{row['name'] or 'call'} ({row['state']})"
+    details = {"kernel": row["kernel_name"], "result": row["result"] or None}
+    return look(category, label, state=row["state"], **details)
+
+
+def _kernel(row: Row) -> Look:
+    """The full name and the shape share one argument, as each costs every kernel seven bytes."""
+    full = row["name"] or "(no name)"
+    if row["grid_x"] is not None:
+        grid, block = (
+            "×".join(str(row[f"{part}_{axis}"]) for axis in "xyz") for part in ("grid", "block")
+        )
+        shared = row["static_shared_bytes"] + row["dynamic_shared_bytes"]
+        registers = row["registers_per_thread"]
+        full = f"grid {grid}, block {block}, {registers} registers, {shared} B shared: {full}"
+    label = row["short_name"] or row["name"]
+    timing = None if row["timing"] == "device" else row["timing"]
+    kernel = None if full == label else full
+    return look("kernel", label, kernel=kernel, timing=timing, graph_id=row["graph_id"])
+
+
+def _copy(row: Row) -> Look:
+    direction, source = row["direction"] or "", row["source_memory"]
+    if direction == "memset":
+        return look("memset", "Memset", graph_id=row["graph_id"])
+    label = f"Copy {direction.replace('_', ' ')}".strip()
+    memory = source and f"{source} to {row['destination_memory'] or 'unknown'}"
+    return look("copy", label, memory=memory, graph_id=row["graph_id"])
+
+
+def _thread(suffix: str) -> Callable[[Row], str]:
+    return lambda row: f"CPU thread {row['thread_id']}{suffix}"
+
+
+def device_name(row: Row) -> str:
+    return "Kernels on the CPU" if row.get("backend") == "cpu" else f"GPU {row['device']}"
+
+
+def _stream(row: Row) -> str:
+    return device_name(row) + ("" if row["stream"] is None else f" stream {row['stream']}")
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """Each function is called once for each distinct value of its columns.
+
+    Perfetto sorts a process's rows by name, so the names put spans over calls over device work.
+    """
+
+    row_name: Callable[[Row], str]
+    row_columns: str
+    look: Callable[[Row], Look]
+    look_columns: str
+    number_columns: str
+
+    @property
+    def columns(self) -> list[str]:
+        return f"{self.row_columns} {self.look_columns} {self.number_columns}".split()
+
+
+APPEARANCES = {
+    "spans": Appearance(
+        _thread(""),
+        "thread_id",
+        _span,
+        "name state error source attributes otel_trace_id otel_span_id",
+        "span_id parent_id",
+    ),
+    "logs": Appearance(
+        _thread(" events"), "thread_id", _log, "message level source attributes", ""
+    ),
+    "api_calls": Appearance(
+        _thread(" calls"),
+        "thread_id",
+        _call,
+        "name category state kernel_name result",
+        "correlation_id",
+    ),
+    "kernels": Appearance(
+        _stream,
+        "backend device stream",
+        _kernel,
+        "name short_name timing graph_id grid_x grid_y grid_z block_x block_y block_z "
+        "registers_per_thread static_shared_bytes dynamic_shared_bytes",
+        "correlation_id kernel_id",
+    ),
+    "copies": Appearance(
+        _stream,
+        "device stream",
+        _copy,
+        "direction source_memory destination_memory graph_id",
+        "correlation_id size_bytes",
+    ),
+}
+
+
+def distinct(rows: pa.Table, columns: Sequence[str]) -> tuple[Array, list[Row]]:
+    """For each row an index into the distinct values of `columns`, which go by a 64-bit hash."""
+    hashes = np.zeros(len(rows), "i8")
+    for name in columns:
+        values = numbers(rows, name)
+        if values.min() != values.max():
+            hashes ^= values
+            hashes *= 0x5851F42D4C957F2D
+            hashes ^= (hashes.view("u8") >> 29).view("i8")
+    keys = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(hashes)])
+    encoded = pc.dictionary_encode(keys)
+    indices = np.frombuffer(encoded.indices.buffers()[1], "i4", len(rows)).astype("i8")
+    examples = np.empty(len(encoded.dictionary), "i8")
+    examples[indices] = np.arange(len(rows))
+    lists = [
+        (c.cast(pa.large_string()) if pa.types.is_dictionary(c.type) else c).to_pylist()
+        for c in wire.take(rows.select(columns), examples).columns
+    ]
+    return indices, [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]

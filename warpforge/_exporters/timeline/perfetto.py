@@ -1,0 +1,219 @@
+"""A timeline in Perfetto's protobuf format.
+
+A slice is two packets, so what a packet costs decides the size of the file. All are on one
+sequence, which lets them share interned strings, name their track once for a whole run, and give
+their time as a step from the packet before. Perfetto sorts packets by time, and keeps the file's
+order among equal times.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from warpforge._exporters import wire
+from warpforge._exporters.timeline.items import (
+    NONE,
+    OPEN,
+    Item,
+    Look,
+    Process,
+    Samples,
+    Slices,
+    Track,
+    Value,
+)
+from warpforge._exporters.timeline.output import Bytes
+from warpforge._exporters.wire import FIXED64, VARINT, Piece, delimited, tag
+from warpforge._journal.columns import Array, Columns
+
+
+def _number(field: int, value: int) -> bytes:
+    return tag(field, VARINT) + wire.varint(value)
+
+
+# Field numbers, by message, from protos/perfetto/trace in Perfetto's source.
+_PACKET = 1  # Trace
+_CLOCK_SNAPSHOT, _TIMESTAMP, _SEQUENCE, _EVENT, _INTERNED, _FLAGS = 6, 8, 10, 11, 12, 13  # Packet
+_DEFAULTS, _TRACK_DESCRIPTOR = 59, 60
+_DEFAULT_CLOCK, _EVENT_DEFAULTS = 58, 11  # TracePacketDefaults
+_ANNOTATION, _TYPE, _NAME, _TRACK, _COUNTER_VALUE = 4, 9, 10, 11, 44  # TrackEvent
+# These varint forms are deprecated, but still read. With the fixed64 ones, arrows would cost a
+# kernel twelve bytes more.
+_FLOW, _TERMINATING_FLOW = 36, 42
+_EVENT_NAMES, _ANNOTATION_NAMES, _STRING_VALUES = 2, 3, 29  # InternedData
+_KEY, _BOOL, _INT, _DOUBLE, _STRING = 1, 2, 4, 5, 17  # DebugAnnotation
+_UUID, _TRACK_NAME, _PROCESS, _PARENT, _COUNTER = 1, 2, 3, 5, 8  # TrackDescriptor
+_PID, _PROCESS_NAME = 1, 6  # ProcessDescriptor
+_UNIT_NAME = 6  # CounterDescriptor
+
+_BEGIN, _END, _INSTANT, _SAMPLE = 1, 2, 3, 4
+_REALTIME, _BOOTTIME, _STEPS = 1, 6, 64  # Clocks. The last is ours.
+_STATE_CLEARED = 1
+_ON_SEQUENCE = _number(_SEQUENCE, 1)
+_PROCESS_UUIDS = 1 << 40  # Tracks have the short numbers.
+_MOST_INTERNED = 1 << 12
+_LEAST_RUN = 512  # Perfetto copies its interned strings at each change of the default track.
+
+
+def _packet(*fields: bytes) -> bytes:
+    return delimited(_PACKET, b"".join([_ON_SEQUENCE, *fields]))
+
+
+def _clocks(origin_ns: int) -> bytes:
+    """The default clock is made to read as the wall clock, so times are those of the tables."""
+    at_origin, incremental = _number(2, origin_ns), _number(3, 1)
+    clocks = [_number(1, clock) + at_origin for clock in (_REALTIME, _BOOTTIME, _STEPS)]
+    clocks[-1] += incremental
+    return _packet(delimited(_CLOCK_SNAPSHOT, b"".join(delimited(1, clock) for clock in clocks)))
+
+
+def _defaults(track: int) -> bytes:
+    event = delimited(_EVENT_DEFAULTS, _number(_TRACK, track))
+    return delimited(_DEFAULTS, _number(_DEFAULT_CLOCK, _STEPS) + event)
+
+
+def _short_varints(values: Array) -> tuple[pa.Array, Array]:
+    """Each only as wide as it must be, and those widths."""
+    values, widths = values.view("u8"), np.ones(len(values), "i8")
+    longer = np.flatnonzero(values > 0x7F)
+    places = [(longer, values[longer] >> 7)]
+    while len(longer := places[-1][0]):
+        widths[longer] += 1
+        more = np.flatnonzero(places[-1][1] > 0x7F)
+        places.append((longer[more], places[-1][1][more] >> 7))
+    offsets = np.concatenate([[0], np.cumsum(widths)])
+    data = np.empty(offsets[-1], "u1")
+    data[offsets[:-1]] = values.astype("u1") | 0x80
+    for place, (rows, rest) in enumerate(places, 1):
+        data[offsets[rows] + place] = rest.astype("u1") | 0x80
+    data[offsets[1:] - 1] &= 0x7F
+    return wire.binary(data, offsets), widths
+
+
+def _where_known(values: Array, *before: bytes, within: int = 0) -> list[Piece]:
+    """A varint after `before`, as a field of the message `within` if that is given."""
+    known = values != NONE
+    if not known.any():
+        return []
+    pieces: list[Piece] = [*before, wire.varints(values * known)]
+    pieces = wire.nested(within, *pieces) if within else pieces
+    return pieces if known.all() else [wire.only(known, wire.join(len(values), *pieces))]
+
+
+class _Encoder:
+    def __init__(self, origin_ns: int) -> None:
+        self._now_ns, self._process = origin_ns, 0
+        self._ids: dict[int, dict[str, bytes]] = {}
+        self._unsent: list[bytes] = []
+
+    def _intern(self, table: int, text: str) -> bytes:
+        ids = self._ids[table]
+        if text not in ids:
+            ids[text] = wire.varint(len(ids) + 1)
+            entry = tag(1, VARINT) + ids[text] + delimited(2, text.encode())
+            self._unsent.append(delimited(table, entry))
+        return ids[text]
+
+    def _key(self, name: str) -> bytes:
+        return tag(_KEY, VARINT) + self._intern(_ANNOTATION_NAMES, name)
+
+    def _annotation(self, name: str, value: Value) -> bytes:
+        if isinstance(value, str):
+            content = tag(_STRING, VARINT) + self._intern(_STRING_VALUES, value)
+        elif isinstance(value, float):
+            content = tag(_DOUBLE, FIXED64) + struct.pack("<d", value)
+        else:
+            content = _number(_BOOL if isinstance(value, bool) else _INT, value)
+        return delimited(_ANNOTATION, self._key(name) + content)
+
+    def _look(self, look: Look) -> bytes:
+        name = tag(_NAME, VARINT) + self._intern(_EVENT_NAMES, look.label)
+        return b"".join([name, *map(self._annotation, look.arguments, look.arguments.values())])
+
+    def afresh(self) -> bytes:
+        """Forget the interned strings, as there is no end to those of a long run's log lines."""
+        self._ids = {table: {} for table in (_EVENT_NAMES, _ANNOTATION_NAMES, _STRING_VALUES)}
+        return _packet(_number(_FLAGS, _STATE_CLEARED), _defaults(0))
+
+    def process(self, process: Process) -> bytes:
+        self._process = _PROCESS_UUIDS + process.pid
+        facts = _number(_PID, process.pid) + delimited(_PROCESS_NAME, process.name.encode())
+        descriptor = _number(_UUID, self._process) + delimited(_PROCESS, facts)
+        return _packet(_number(_TIMESTAMP, 0), delimited(_TRACK_DESCRIPTOR, descriptor))
+
+    def track(self, track: Track) -> bytes:
+        """Perfetto draws sibling tracks of one name as one row, which is what lanes want."""
+        descriptor = _number(_UUID, track.number) + _number(_PARENT, self._process)
+        descriptor += delimited(_TRACK_NAME, track.name.encode())
+        if track.unit is not None:
+            descriptor += delimited(_COUNTER, delimited(_UNIT_NAME, track.unit.encode()))
+        return _packet(_number(_TIMESTAMP, 0), delimited(_TRACK_DESCRIPTOR, descriptor))
+
+    def _packets(self, times: Array, events: pa.Array) -> Bytes:
+        """Each of `events` is the rest of a packet. A step back wraps around, to a long varint."""
+        steps, widths = _short_varints(np.diff(times, prepend=self._now_ns))
+        self._now_ns = int(times[-1])
+        sizes = np.diff(wire.flat(events)[1]) + widths + 1
+        head = [tag(_PACKET, wire.BYTES), wire.varints(sizes), tag(_TIMESTAMP, VARINT)]
+        return wire.flat(wire.join(len(times), *head, steps, events))[0].data
+
+    def _run(self, slices: Slices, rows: Columns, looks: pa.Array, names_tracks: bool) -> Bytes:
+        starts, ends, count = rows["start"], rows["end"], len(rows)
+        track = [tag(_TRACK, VARINT), wire.varints(rows["track"])] if names_tracks else []
+        kinds = np.where(ends == starts, _INSTANT, _BEGIN).astype("u1")[:, None]
+        fields = [tag(_TYPE, VARINT), kinds, *track]
+        flow = _TERMINATING_FLOW if slices.arrows_end else _FLOW
+        fields += _where_known(rows["arrow"], tag(flow, VARINT))
+        for name in slices.numbers:
+            key = self._key(name)
+            fields += _where_known(rows[name], key, tag(_INT, VARINT), within=_ANNOTATION)
+        fields.append(wire.take(looks, rows["look"]))
+        begins = wire.join(count, _ON_SEQUENCE, *wire.nested(_EVENT, *fields))
+        closes = wire.join(count, _ON_SEQUENCE, *wire.nested(_EVENT, _number(_TYPE, _END), *track))
+        # At one time, what ends must do so before anything begins.
+        closing = np.flatnonzero((ends > starts) & (ends != OPEN))
+        times = np.concatenate([ends[closing], starts])
+        order = np.argsort(times, kind="stable")
+        places = np.concatenate([closing, np.arange(count, 2 * count)])[order]
+        return self._packets(times[order], wire.take(pa.concat_arrays([closes, begins]), places))
+
+    def slices(self, slices: Slices) -> Iterator[Bytes]:
+        if sum(map(len, self._ids.values())) > _MOST_INTERNED:
+            yield self.afresh()
+        looks = wire.of_each([self._look(look) for look in slices.looks])
+        for name in slices.numbers:
+            self._key(name)
+        if self._unsent:
+            yield _packet(delimited(_INTERNED, b"".join(self._unsent)))
+            self._unsent = []
+        used = ["track", "start", "end", "look", "arrow", *slices.numbers]
+        rows = Columns({name: slices.rows[name] for name in used})
+        counts = np.bincount(rows["track"])
+        for track in np.flatnonzero(counts >= _LEAST_RUN).tolist():
+            yield _packet(_defaults(track))
+            yield self._run(slices, rows.take(rows["track"] == track), looks, False)
+        if len(rest := rows.take(counts[rows["track"]] < _LEAST_RUN)):
+            yield self._run(slices, rest, looks, True)
+
+    def samples(self, samples: Samples) -> Bytes:
+        fields = _number(_TYPE, _SAMPLE) + _number(_TRACK, samples.track)
+        values = tag(_COUNTER_VALUE, FIXED64), wire.raw(samples.values, "<f8")
+        event = wire.nested(_EVENT, fields, *values)
+        return self._packets(samples.times, wire.join(len(samples.times), _ON_SEQUENCE, *event))
+
+
+def encode(items: Iterable[Item], origin_ns: int) -> Iterator[Bytes]:
+    encoder = _Encoder(origin_ns)
+    yield _clocks(origin_ns) + encoder.afresh()
+    for item in items:
+        match item:
+            case Process():
+                yield encoder.process(item)
+            case Track():
+                yield encoder.track(item)
+            case Slices():
+                yield from encoder.slices(item)
+            case Samples():
+                yield encoder.samples(item)

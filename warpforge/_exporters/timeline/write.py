@@ -1,0 +1,62 @@
+"""Writes a trace, or a window of it, as a timeline file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from warpforge._errors import WarpForgeError
+from warpforge._exporters.timeline import chrome, output, perfetto
+from warpforge._exporters.timeline.layout import Layout
+from warpforge._exporters.timeline.reading import Reader
+from warpforge._exporters.timeline.window import Window, extent, parse
+from warpforge._store.trace import Trace
+
+_ENCODERS = {"perfetto": perfetto.encode, "chrome": chrome.encode}
+
+
+@dataclass(frozen=True)
+class Written:
+    """`untimed` rows were left out for having no time. A loss's count is None if it is unknown."""
+
+    slices: int
+    untimed: int
+    size_bytes: int
+    losses: dict[str, int | None]
+    window: Window
+
+
+def _losses(trace: Trace) -> dict[str, int | None]:
+    totals: dict[str, int | None] = {}
+    for row in trace.table("losses").to_pylist():
+        before = totals.get(row["reason"], 0)
+        totals[row["reason"]] = None if None in (before, row["count"]) else before + row["count"]
+    return totals
+
+
+def write(
+    trace: Trace,
+    path: str,
+    format: Literal["perfetto", "chrome"],
+    *,
+    start: str | None = None,
+    end: str | None = None,
+    span: str | None = None,
+    progress: Callable[[int, int], None],
+) -> Written:
+    """`start`, `end` and `span` are the flags as they were typed."""
+    output.check(path)
+    window = parse(trace, start, end, span)
+    reader = Reader(trace, window)
+    if not reader.stretches and not window.is_whole:
+        first_ns, last_ns = extent(trace)
+        flags = {"--start": start, "--end": end, "--span": span}
+        given = " ".join(f"{flag} {text}" for flag, text in flags.items() if text is not None)
+        raise WarpForgeError(
+            f"the window is empty: nothing was recorded within {given}; the trace lasts "
+            f"{(last_ns - first_ns) / 1e9:.3f} s from {first_ns}"
+        )
+    layout = Layout(reader)
+    size_bytes = output.save(path, _ENCODERS[format](layout.items(progress), layout.origin_ns()))
+    # In a window, a counter that was not placed may just belong to a kernel outside it.
+    untimed = reader.untimed + (layout.counters.unplaced if window.is_whole else 0)
+    return Written(layout.slices, untimed, size_bytes, _losses(trace), window)
