@@ -9,20 +9,15 @@ import statistics
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
+from journals import long_journal
 from opentelemetry.sdk.trace import TracerProvider
 
 import warpforge
 from warpforge._backends.cpu import _processor_name
-from warpforge._journal import frames, reader
-from warpforge._journal.layout import RAW, TraceFolder
-from warpforge._resources import resource
-from warpforge._schema.events import EVENTS
 
-KERNELS, KERNELS_A_SEGMENT = 3_000_000, 26_000
+KERNELS = 3_000_000
 
 
 def microseconds(statement: str, **names: object) -> float:
@@ -57,50 +52,9 @@ def spans(folder: Path) -> None:
         print(f"  ours over the SDK's: {medians['recording'] / medians['sdk']:.2f}")
 
 
-def tiled(kind: str, records: np.ndarray, size: int) -> Callable[[int, int], bytes]:
-    """Gives any stretch of an endless repetition of `records`, with ids and times that go on."""
-    words = records.view("<i8").reshape(-1, size // 8)
-    rising = dict.fromkeys(("kernel", "copy", "call", "correlation"), 1 << 20)
-    rising |= dict.fromkeys(("time", "start", "end"), 1 << 34)
-
-    def stretch(first: int, count: int) -> bytes:
-        laps, rows = np.divmod(np.arange(first, first + count), len(words))
-        chosen = words[rows]
-        for field in EVENTS[kind].fields:
-            if field.name in rising:
-                chosen[:, field.offset // 8] += laps * rising[field.name]
-        return chosen.tobytes()
-
-    return stretch
-
-
-def long_journal(path: Path) -> None:
-    """The shipped H100 training run, over and over, in raw segments as the collector cuts them."""
-    sample = TraceFolder(resource("examples", "h100-training"))
-    trace = TraceFolder(path)
-    trace.create(overwrite=False, overwrite_hint="")
-    os.mkdir(trace.writer(0))
-    segments = [reader.read_finished(sample, 1, n, last=False) for n in sample.segments(1)]
-    source = max(segments, key=lambda segment: len(segment.events["kernel"]))
-    payloads = {key: np.concatenate(parts) for key, parts in source.payloads.items()}
-    busy = {EVENTS[kind].id: kind for kind in ("kernel", "copy", "call_begin", "call_end")}
-    once = {EVENTS[kind].id for kind in ("segment", "text", "process", "anchor", "end", "seal")}
-    for number in range(KERNELS // KERNELS_A_SEGMENT + 1):
-        out: list[bytes] = []
-        for (kind, size), records in payloads.items():
-            data, step = records.tobytes() if kind in once else b"", len(records)
-            if kind in busy:
-                count = len(records) // size * KERNELS_A_SEGMENT // len(source.events["kernel"])
-                data = tiled(busy[kind], records, size)(number * count, count)
-                step = 65536 // size * size
-            for start in range(0, len(data), step):
-                out.append(frames.encode(kind, size, number, len(out), data[start : start + step]))
-        Path(trace.segment(0, number, RAW)).write_bytes(b"".join(out))
-
-
 def projection(folder: Path) -> None:
     """All of it: checksums, joins, Parquet for every table, compressing the journal, fsync."""
-    long_journal(folder / "journal")
+    long_journal(folder / "journal", KERNELS)
     rates = []
     for _ in range(5):
         shutil.copytree(folder / "journal", folder / "copy")

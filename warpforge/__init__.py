@@ -10,21 +10,22 @@ import typing as _typing
 
 from warpforge._capture.spans import span
 from warpforge._errors import WarpForgeError
+from warpforge._version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from warpforge._backends.interface import Backend
     from warpforge._backends.registry import backend
-    from warpforge._capture.recording import Recording, trace
+    from warpforge._capture.recording import Recording
     from warpforge._store.trace import Trace, open
+    from warpforge._tracing import trace
 
-__version__ = "0.1.0"
 __all__ = ["Backend", "Recording", "Trace", "WarpForgeError", "backend", "open", "span", "trace"]
 
 _HOMES = {
     "Backend": "_backends.interface",
     "backend": "_backends.registry",
     "Recording": "_capture.recording",
-    "trace": "_capture.recording",
+    "trace": "_tracing",
     "Trace": "_store.trace",
     "open": "_store.trace",
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from warpforge._capture import destination, environment
+from warpforge._capture.companion import Companion, handover
 from warpforge._capture.signals import SignalRelay
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import host
@@ -47,12 +48,12 @@ class _Projecting(threading.Thread):
 
 
 def _open_writer(
-    trace: TraceFolder, command: Sequence[str], *, overwrite: bool
+    trace: TraceFolder, command: Sequence[str], facts: bytes, *, overwrite: bool
 ) -> FileWriter | None:
     if not destination.prepare(trace, overwrite=overwrite, overwrite_hint="pass --overwrite"):
         return None
     try:
-        return FileWriter(trace, "launcher", command, host.git_facts())
+        return FileWriter(trace, "launcher", command, facts + host.git_facts())
     except OSError as error:
         trace.warn_of_disk(error)
         trace.remove()
@@ -66,6 +67,7 @@ def run(
     overwrite: bool,
     api: str,
     progress: Callable[[int, int], None],
+    companion: Companion | None = None,
 ) -> Outcome:
     if not command:
         raise WarpForgeError("there is no command to run: try `warpforge run -- python train.py`")
@@ -73,11 +75,12 @@ def run(
         problem = "it is not executable" if os.path.exists(command[0]) else "no such command"
         raise WarpForgeError(f"cannot run {command[0]!r}: {problem}")
     trace = TraceFolder(output or destination.default_folder())
-    writer = _open_writer(trace, command, overwrite=overwrite)
+    handed = handover(exported=bool(companion))
+    writer = _open_writer(trace, command, handed.facts, overwrite=overwrite)
     variables = environment.as_given()
     if writer:
         setup = environment.setup_for(trace, api)
-        variables |= setup.variables
+        variables |= setup.variables | handed.variables
         if setup.obstacle:
             writer.lose(*setup.obstacle)
             warn(setup.obstacle[1])
@@ -93,6 +96,8 @@ def run(
         relay.pass_on_to(program)
         projecting = writer and _Projecting(trace, writer, progress)
         if projecting:
+            if companion:
+                companion.start(trace)
             projecting.start()
         code = program.wait()
         if writer:
@@ -101,7 +106,9 @@ def run(
         return Outcome(code, trace=None)
     projecting.ended.set()
     try:
+        if companion:
+            companion.finish()
         projecting.join()
     except KeyboardInterrupt:
-        return Outcome(code, trace=trace, unfinished="interrupted")
+        return Outcome(code, trace=trace, unfinished="interrupted" * projecting.is_alive() or None)
     return Outcome(code, trace=trace, unfinished=projecting.failure)

@@ -1,16 +1,17 @@
-"""`warpforge.trace`."""
+"""A recording that lasts for a `with` block."""
 
 import os
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from warpforge._capture import destination, environment, membership
-from warpforge._capture.projector_process import ProjectorProcess
+from warpforge._capture.companion import Companion, handover
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import current, host, stop_marker
 from warpforge._journal.layout import TraceFolder
+from warpforge._sidecar import Sidecar
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,17 +19,20 @@ if TYPE_CHECKING:
 # How long the end of a block waits for its kernels. After an exception the user is more likely to
 # be getting away from a hang.
 _PATIENCE_S, _PATIENCE_AFTER_ERROR_S = 60.0, 1.0
+_PROJECTOR_WAIT_S = 60.0
 
 
 class _OwnRecording:
     """A recording that this process started. It lasts until the last block that uses it ends."""
 
-    def __init__(self, trace: TraceFolder, api: str) -> None:
+    def __init__(self, trace: TraceFolder, api: str, *, exported: bool) -> None:
         self.blocks = 0
-        facts, self._marker = host.git_facts(), stop_marker.new_path(trace)
-        self.projector = ProjectorProcess(trace.path, self._marker)
+        handed = handover(exported=exported)
+        facts, self._marker = handed.facts + host.git_facts(), stop_marker.new_path(trace)
+        # If it cannot run, nothing is lost: the first reader projects the trace.
+        self.projector = Sidecar("warpforge._store.daemon", trace.path, self._marker)
         setup = environment.setup_for(trace, api)
-        variables = setup.variables | {stop_marker.VARIABLE: self._marker}
+        variables = setup.variables | handed.variables | {stop_marker.VARIABLE: self._marker}
         self._saved_variables = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         membership.set_active(membership.Membership(trace.path, api, facts))
@@ -50,10 +54,11 @@ class _OwnRecording:
                 writer.stop()
         finally:
             stop_marker.place(self._marker)
-            self.projector.finish()
+            self.projector.finish(_PROJECTOR_WAIT_S)
 
 
 _own: _OwnRecording | None = None
+_companions: list[Companion] = []
 _changing = threading.Lock()
 
 
@@ -61,6 +66,8 @@ def _disown_after_fork() -> None:
     global _own, _changing
     if _own:
         _own.projector.abandon()
+    while _companions:
+        _companions.pop().abandon()
     _own, _changing = None, threading.Lock()
 
 
@@ -74,12 +81,18 @@ class Recording:
     __module__ = "warpforge"
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, overwrite: bool, api: str, overwrite_hint: str
+        self,
+        path: str | os.PathLike[str] | None,
+        overwrite: bool,
+        api: str,
+        overwrite_hint: str,
+        companion: Companion | None = None,
     ) -> None:
         if api not in environment.API_CHOICES:
             raise WarpForgeError(f'api is {api!r}: it must be "launches" or "all"')
         self._trace = None if path is None else TraceFolder(path)
         self._overwrite, self._overwrite_hint, self._api = overwrite, overwrite_hint, api
+        self._companion = companion
         self._pid: int | None = None
         self._counted = False
         self._ended = threading.Event()
@@ -121,7 +134,10 @@ class Recording:
                 if destination.prepare(
                     self._trace, overwrite=self._overwrite, overwrite_hint=self._overwrite_hint
                 ):
-                    _own = _OwnRecording(self._trace, self._api)
+                    _own = _OwnRecording(self._trace, self._api, exported=bool(self._companion))
+            if self._companion and membership.active:
+                self._companion.start(self._trace)
+                _companions.append(self._companion)
             if _own:
                 _own.blocks += 1
                 self._counted = True
@@ -145,18 +161,6 @@ class Recording:
                             ending.stop()
             finally:
                 self._ended.set()
-
-
-def trace(
-    path: str | os.PathLike[str] | None = None,
-    *,
-    overwrite: bool = False,
-    api: Literal["launches", "all"] = "launches",
-) -> Recording:
-    """Record the `with` block, and the processes that it starts, into the folder `path`.
-
-    Under `warpforge run`, or inside another `trace()`, the block joins that recording instead.
-    `path` defaults to a new folder under `runs/`. With `overwrite`, a trace that is already there
-    is replaced. `api="all"` records every CUDA call, and not only launches, copies and waits.
-    """
-    return Recording(path, overwrite, api, "pass overwrite=True")
+                if self._companion and self._companion in _companions:
+                    self._companion.finish()
+                    _companions.remove(self._companion)

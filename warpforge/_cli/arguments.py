@@ -1,12 +1,15 @@
 """Arguments that several commands take."""
 
+import enum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from warpforge._cli.terminal import progress_bar
+from warpforge._errors import WarpForgeError
 
 if TYPE_CHECKING:
+    from warpforge._exporters.otlp.options import Options
     from warpforge._store.trace import Trace
 
 TracePath = Annotated[str, typer.Argument(metavar="TRACE", help="A trace's folder.")]
@@ -17,6 +20,52 @@ Output = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a trace that is in DIR.")]
+
+Start = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="From here on: an offset such as 1.5s, or epoch ns."),
+]
+End = Annotated[str | None, typer.Option(metavar="TIME", help="Up to here, likewise.")]
+SpanChoice = Annotated[
+    str | None,
+    typer.Option("--span", metavar="NAME|ID", help="Only these spans, and all that they started."),
+]
+
+
+class Detail(enum.StrEnum):
+    budget = "budget"
+    all = "all"
+
+
+OtlpProtocol = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="http/protobuf or grpc; by default, grpc only on port 4317."),
+]
+OtlpDetail = Annotated[
+    Detail | None, typer.Option(help="Fold kernels beyond the span budget, or send every one.")
+]
+SpanBudget = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="The kernels of a trace that are not folded; 2,000."),
+]
+
+
+def otlp_options(
+    endpoint: str | None,
+    protocol: str | None,
+    detail: Detail | None,
+    span_budget: int | None,
+    afresh: bool = False,
+) -> "Options":
+    from warpforge._exporters.otlp.options import ALL, DEFAULT_BUDGET, Options
+
+    if endpoint is not None and not endpoint.strip():
+        raise WarpForgeError("the endpoint is empty: give a URL such as http://localhost:4318")
+    if detail is Detail.all and span_budget is not None:
+        raise WarpForgeError("--detail all has no budget: leave out --span-budget")
+    budgets = {None: None, Detail.all: ALL, Detail.budget: str(DEFAULT_BUDGET)}
+    budget = budgets[detail] if span_budget is None else str(span_budget)
+    return Options(endpoint, protocol, budget, afresh)
 
 
 def open_trace(path: str) -> "Trace":

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import warpforge
-from warpforge._cli import demo, doctor, query, repair, run, summary
+from warpforge._cli import demo, doctor, export, query, repair, run, summary, view
 from warpforge._cli.terminal import say
 from warpforge._errors import WarpForgeError
 
@@ -17,6 +17,8 @@ app.command()(demo.demo)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(summary.summary)
 app.command()(query.query)
+app.command()(export.export)
+app.command()(view.view)
 app.command()(repair.verify)
 app.command()(repair.rebuild)
 app.command()(doctor.doctor)

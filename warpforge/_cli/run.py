@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from warpforge._capture import launcher
+from warpforge._cli import arguments
 from warpforge._cli.arguments import Output, Overwrite
 from warpforge._cli.terminal import command_line, counted, progress_bar, say
 from warpforge._errors import WarpForgeError
@@ -49,15 +50,42 @@ def run(
     api: Annotated[
         Api, typer.Option(help="Which CUDA calls to record: launches, copies and waits, or all.")
     ] = Api.launches,
+    otlp: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Export as it runs, to a collector's base URL; `env` takes that from OTEL_*.",
+        ),
+    ] = None,
+    protocol: arguments.OtlpProtocol = None,
+    detail: arguments.OtlpDetail = None,
+    span_budget: arguments.SpanBudget = None,
 ) -> int:
     """Record a program and its child processes.
 
     Standard input and output are the program's, signals are passed on, and so is its status.
     """
+    export = None
+    if otlp is not None:
+        from warpforge._exporters.otlp.live import LiveExport
+
+        options = arguments.otlp_options(
+            None if otlp == "env" else otlp, protocol, detail, span_budget
+        )
+        export = LiveExport(options, in_program=False) if options.destinations() else None
+    elif protocol or detail or span_budget is not None:
+        raise WarpForgeError("--protocol, --detail and --span-budget need --otlp URL")
     with progress_bar("Finishing the tables") as progress:
         outcome = launcher.run(
-            command or [], output, overwrite=overwrite, api=api.value, progress=progress
+            command or [],
+            output,
+            overwrite=overwrite,
+            api=api.value,
+            progress=progress,
+            companion=export,
         )
+    for line in export.lines if export else ():
+        say(line)
     if outcome.trace:
         with contextlib.suppress(OSError):
             _report(outcome.trace, outcome.unfinished)

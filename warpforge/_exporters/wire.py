@@ -5,7 +5,7 @@ A `Piece` is some bytes for each row: the same for all (`bytes`), of one width (
 """
 
 import itertools
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -101,7 +101,7 @@ def only(chosen: Array, rows: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(rows), buffers)
 
 
-def take(rows: pa.Array, indices: Array) -> pa.Array:
+def take(rows: pa.Array | pa.RecordBatch, indices: Array) -> Any:
     data = pa.py_buffer(np.ascontiguousarray(indices, "i8"))
     return rows.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, data]))
 

@@ -65,6 +65,10 @@ class Projection:
             rows["spans"] = [spans.span_rows(scope, self._carry["span_begin"])]
         return rows
 
+    def spans_of_waiting_calls(self) -> set[int]:
+        """The counters of the spans that device work yet to come may belong to."""
+        return set(np.unique(self._carry["call_begin"]["span"]).tolist())
+
     def _find_epoch_offset(self, events: Events) -> int | None:
         if self.facts.epoch_offset is None:
             offsets = [*events["segment"]["epoch_offset"], *events["anchor"]["epoch_offset"]]

@@ -1,4 +1,4 @@
-"""Starts and ends the process that projects a lone `trace()`."""
+"""A process that works beside a traced program, and goes on if the program is killed."""
 
 import contextlib
 import json
@@ -14,41 +14,44 @@ _BOOT = """
 import os, sys
 if hasattr(os, "fork") and os.fork():
     os._exit(0)
-import json
+import importlib, json
 sys.path[:] = json.loads(sys.argv[1])
-from warpforge._store.daemon import main
-main(*sys.argv[2:])
+importlib.import_module(sys.argv[2]).main(*sys.argv[3:])
 """
-_WAIT_S = 60
 
 
-class ProjectorProcess:
-    """If it cannot run, nothing is lost: the first reader projects the trace."""
+class Sidecar:
+    """Runs `module.main(*arguments)`. A byte on its input asks it to finish; no more, that we died.
 
-    def __init__(self, path: str, stop_marker: str) -> None:
+    `brief` reaches it in WARPFORGE_BRIEF, which other users cannot read as they can its arguments.
+    """
+
+    def __init__(self, module: str, *arguments: str, brief: str = "", heard: bool = False) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         if getattr(sys, "frozen", False):  # There, sys.executable is the program itself.
             return
+        ours = {"OPENBLAS_NUM_THREADS": "1", "WARPFORGE_TRACE": "", "WARPFORGE_BRIEF": brief}
         with contextlib.suppress(OSError):
             paths = [entry for entry in map(os.fspath, sys.path) if entry not in ("", os.getcwd())]
-            arguments = [json.dumps([*paths, os.path.dirname(PACKAGE)]), path, stop_marker]
+            path = json.dumps([*paths, os.path.dirname(PACKAGE)])
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-S", "-c", _BOOT, *arguments],
+                [sys.executable, "-P", "-S", "-c", _BOOT, path, module, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=None if heard else subprocess.DEVNULL,
                 bufsize=0,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | ours,
                 start_new_session=True,  # Ctrl-C is for the program.
             )
             if sys.platform != "win32":
                 self._process.wait()
 
-    def finish(self) -> None:
-        """Its end closes its output. If that takes too long, it finishes by itself."""
+    def finish(self, wait_s: float) -> bytes:
+        """All of its output, if it closes that in time. If not, it finishes by itself."""
         if self._process:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                self._process.communicate(b".", _WAIT_S)
+                return self._process.communicate(b".", wait_s)[0]
+        return b""
 
     def abandon(self) -> None:
         """In a forked child, whose copy of the pipe would hide the parent's death."""

@@ -1,0 +1,104 @@
+"""`warpforge export`."""
+
+import enum
+from typing import Annotated
+
+import typer
+
+from warpforge._cli import arguments
+from warpforge._cli.arguments import TracePath, open_trace
+from warpforge._cli.terminal import counted, progress_bar, say, size
+from warpforge._errors import WarpForgeError
+from warpforge._journal.layout import TraceFolder
+
+
+class Target(enum.StrEnum):
+    perfetto = "perfetto"
+    chrome = "chrome"
+    otlp = "otlp"
+
+
+def _refuse(to: Target, **flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise WarpForgeError(f"--{name.replace('_', '-')} does not go with --to {to}")
+
+
+def _write_timeline(trace: str, output: str, to: Target, **window: str | None) -> None:
+    from warpforge._exporters.timeline.write import write
+
+    with open_trace(trace) as opened, progress_bar("Writing the timeline") as progress:
+        written = write(
+            opened,
+            output,
+            "chrome" if to is Target.chrome else "perfetto",
+            **window,
+            progress=progress,
+        )
+    say(f"wrote {counted(written.slices, 'slice')} to {output} ({size(written.size_bytes)})")
+    if written.untimed:
+        say(f"left out {counted(written.untimed, 'row')} with no time")
+    if written.losses:
+        say(f"the trace has losses, shown in its Losses rows: {', '.join(written.losses)}")
+
+
+def export(
+    trace: TracePath,
+    to: Annotated[Target, typer.Option(help="A timeline file, or an OpenTelemetry collector.")],
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="FILE", help="The timeline; .gz compresses it."),
+    ] = None,
+    start: arguments.Start = None,
+    end: arguments.End = None,
+    span: arguments.SpanChoice = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="The collector's base URL; by default, OTEL_EXPORTER_OTLP_ENDPOINT."
+        ),
+    ] = None,
+    protocol: arguments.OtlpProtocol = None,
+    detail: arguments.OtlpDetail = None,
+    span_budget: arguments.SpanBudget = None,
+    patience: Annotated[
+        float | None,
+        typer.Option(
+            min=1, metavar="SECONDS", help="How long to retry one request; 15 by default."
+        ),
+    ] = None,
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Send everything, even after an unfinished export.")
+    ] = False,
+) -> int:
+    """Write a timeline, or send spans, metrics and logs to a collector.
+
+    An OTLP export that cannot finish exits with 1, and the next one to the same endpoint goes on
+    from where it stopped.
+    """
+    if to is not Target.otlp:
+        _refuse(to, endpoint=endpoint, protocol=protocol, detail=detail, span_budget=span_budget)
+        _refuse(to, patience=patience, afresh=afresh)
+        if not output:
+            example = "timeline.json" if to is Target.chrome else "timeline.pftrace"
+            raise WarpForgeError(f"--to {to} needs a file to write: add -o {example}")
+        _write_timeline(trace, output, to, start=start, end=end, span=span)
+        return 0
+    _refuse(to, output=output, start=start, end=end, span=span)
+    folder, options = (
+        TraceFolder(trace),
+        arguments.otlp_options(endpoint, protocol, detail, span_budget, afresh),
+    )
+    folder.check()
+    if not options.destinations():
+        say(
+            "nothing was sent, as OTEL_SDK_DISABLED or OTEL_*_EXPORTER=none has switched export off"
+        )
+        return 0
+    from warpforge._exporters.otlp.export import export
+
+    with progress_bar("Sending") as progress:
+        report = export(folder, options, patience or 15, progress)
+    for line in report.lines(options.resume_command(trace, report.endpoint)):
+        say(line)
+    return 0 if report.whole else 1

@@ -1,0 +1,167 @@
+"""An export of a whole trace, finished or live. The journal is its only queue."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from warpforge._errors import WarpForgeError
+from warpforge._exporters.otlp import host_encoder
+from warpforge._exporters.otlp.bookmark import Bookmark, Busy
+from warpforge._exporters.otlp.delivery import Delivery, Patience
+from warpforge._exporters.otlp.options import Options, endpoint_of
+from warpforge._exporters.otlp.parcels import Parcel
+from warpforge._exporters.otlp.placement import Run
+from warpforge._exporters.otlp.report import Report
+from warpforge._exporters.otlp.resources import Resources, program_name
+from warpforge._exporters.otlp.translator import Translator
+from warpforge._exporters.otlp.transport.settings import Signal
+from warpforge._journal.layout import TraceFolder
+from warpforge._store.facts import Row
+from warpforge._store.follower import Chunk, Follower
+from warpforge._store.manifest import known_slots
+from warpforge._store.projector import Progress, no_progress, require_journal
+
+_AFTER_ALL = 1 << 32  # The segment of what is sent when a writer has ended.
+_MOST_NAMELESS = 4  # Chunks that wait for an undamaged segment to say who wrote them.
+_COUNTING_S = 2.0  # Past the deadline, the time for counting what is unsent.
+
+
+class _Source:
+    def __init__(self, trace: TraceFolder, slot: int) -> None:
+        self.slot, self.follower = slot, Follower(trace, slot)
+        self.translator: Translator | None = None
+        self.waiting: list[Chunk] = []
+
+    @property
+    def process(self) -> Row:
+        rows = self.follower.projection.facts.closing_rows(alive=self.follower.alive, unconfirmed=0)
+        return rows["processes"][0] | {"process_id": self.slot}
+
+
+class Export:
+    """Get one from `exporting`."""
+
+    def __init__(
+        self,
+        trace: TraceFolder,
+        budget: int | None,
+        delivery: Delivery,
+        report: Report,
+        patience: Patience,
+    ) -> None:
+        self._trace, self._budget, self._delivery, self.report = trace, budget, delivery, report
+        self._patience = patience
+        self._sources: dict[int, _Source] = {}
+        self._closed: dict[int, tuple[int, int]] = {}  # When each began and ended.
+        self._run: tuple[Run, Resources] | None = None
+
+    def catch_up(self, *, final: bool = False, progress: Progress = no_progress) -> None:
+        """Send what is new. With `final`, also all that is unsettled, as it stands."""
+        slots = [slot for slot in self._trace.slots() if slot not in self._closed]
+        segments = {slot: self._trace.segments(slot) for slot in slots}
+        done, total = 0, sum(map(len, segments.values()))
+        for slot in filter(segments.get, slots):
+            if not self._run and slot != slots[0] and not final:
+                return  # The first process names the run.
+            if slot not in self._sources:
+                self._sources[slot] = _Source(self._trace, slot)
+            source = self._sources[slot]
+            for chunk in source.follower.poll():
+                source.waiting.append(chunk)
+                if source.process["writer_id"] or len(source.waiting) > _MOST_NAMELESS:
+                    self._translate(source)
+                done += chunk.ends_segment
+                progress(done, max(done, total))
+                if time.monotonic() > self._patience.deadline + _COUNTING_S:
+                    self.report.counted_all = False
+                    return
+            if final or not source.follower.alive:
+                self._close(source)
+        if final:
+            self._send_run()
+
+    def send_metrics(self) -> None:
+        for source in self._sources.values():
+            if source.translator and self._run and not self.report.failures:
+                resource = self._run[1].of(source.process)
+                self._delivery.deliver(source.translator.metrics(), resource, source.slot, None)
+
+    def _translate(self, source: _Source) -> Translator:
+        process = source.process
+        self._run = run, resources = self._run or (Run.of(process), Resources(process))
+        if not source.translator:
+            source.translator = Translator(source.follower.projection, process, run, self._budget)
+        resource = resources.of(process)
+        while source.waiting:
+            chunk = source.waiting.pop(0)
+            for parcel in source.translator.take_in(chunk):
+                self._delivery.deliver(parcel, resource, source.slot, chunk.segment)
+        return source.translator
+
+    def _close(self, source: _Source) -> None:
+        translator, process = self._translate(source), source.process
+        assert self._run
+        resource, segment = self._run[1].of(process), None if source.follower.alive else _AFTER_ALL
+        for parcel in translator.close(source.follower.tail()):
+            self._delivery.deliver(parcel, resource, source.slot, segment)
+        self.report.left_out += translator.left_out
+        start_ns = process["start_ns"] or 0
+        self._closed[source.slot] = (start_ns, start_ns + (process["duration_ns"] or 0))
+        del self._sources[source.slot]
+
+    def _send_run(self) -> None:
+        """A run that no `warpforge run` speaks for lasts as long as its processes."""
+        if self._run and not self._run[0].is_launcher(self._run[0].first):
+            run, resources = self._run
+            times = [time_ns for pair in self._closed.values() for time_ns in pair if time_ns] or [
+                0
+            ]
+            row = {"start_ns": min(times), "duration_ns": max(times) - min(times)}
+            span = partial(
+                host_encoder.process_span, row, run.place, f"run {program_name(run.first)}"
+            )
+            parcel = Parcel.of(Signal.traces, "run", [span])
+            self._delivery.deliver(parcel, resources.of(run.first), 0, _AFTER_ALL)
+
+
+@contextlib.contextmanager
+def exporting(
+    trace: TraceFolder,
+    options: Options,
+    patience: Patience,
+    lock_wait_s: float,
+    on_trouble: Callable[[str], None] = lambda reason: None,
+) -> Iterator[Export]:
+    """Goes on from an unfinished export to the same endpoint. Raises `Busy` if one is running."""
+    destinations = options.destinations()
+    report = Report(endpoint_of(destinations))
+    with Bookmark(trace, report.endpoint, lock_wait_s) as bookmark:
+        if bookmark.waited and not bookmark.found and not options.afresh:
+            raise Busy(finished=True)
+        if options.afresh or not bookmark.found or options.differs_from(bookmark.budget):
+            bookmark.discard()
+            bookmark.budget = options.budget
+        report.rejected_earlier, report.resumable = bookmark.rejected, bookmark.save()
+        with Delivery(destinations, bookmark, report, patience, on_trouble) as delivery:
+            yield Export(trace, bookmark.budget, delivery, report, patience)
+        if report.finished:
+            bookmark.discard()
+
+
+def export(
+    trace: TraceFolder, options: Options, patience_s: float, progress: Progress = no_progress
+) -> Report:
+    """All of a trace as it is now."""
+    trace.check()
+    for slot in known_slots(trace):
+        require_journal(trace, slot)
+    try:
+        with exporting(trace, options, Patience(patience_s), patience_s) as running:
+            running.catch_up(final=True, progress=progress)
+    except Busy as other:
+        endpoint = endpoint_of(options.destinations())
+        if other.finished:
+            return Report(endpoint, overtaken=True)
+        raise WarpForgeError(f"{trace.given} is already being exported to {endpoint}") from None
+    return running.report

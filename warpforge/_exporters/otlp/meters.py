@@ -1,0 +1,143 @@
+"""One process's metrics. All are totals since it began, so a late or repeated point is harmless."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pyarrow as pa
+from opentelemetry.proto.metrics.v1.metrics_pb2 import (
+    AGGREGATION_TEMPORALITY_CUMULATIVE,
+    Metric,
+    NumberDataPoint,
+    Sum,
+)
+
+from warpforge._exporters.otlp import attributes
+from warpforge._exporters.otlp.work_encoder import distinct, known, numbers
+from warpforge._journal.columns import Array
+from warpforge._store.arrays import Rows
+
+MOST_NAMES = 200
+_MOST_STRETCHES = 1 << 16
+# Name: unit, description, and the attribute that tells its series apart.
+_METRICS = {
+    "warpforge.kernel.count": ("{kernel}", "Kernels that ran.", "warpforge.kernel.short_name"),
+    "warpforge.kernel.time": ("s", "Their summed time.", "warpforge.kernel.short_name"),
+    "warpforge.gpu.busy.time": ("s", "Time with any work of this process on the GPU.", ""),
+    "warpforge.copy.bytes": ("By", "Bytes copied or set.", "warpforge.copy.direction"),
+    "warpforge.loss.count": ("{loss}", "Rows in the losses table.", "warpforge.loss.reason"),
+    "warpforge.loss.records": ("{record}", "Records lost, where known.", "warpforge.loss.reason"),
+}
+_OTHER = "(other)"
+
+
+class Busy:
+    """The length of a union of intervals that come roughly in order."""
+
+    def __init__(self) -> None:
+        self._starts = self._ends = np.zeros(0, "i8")
+        self._settled_ns = self._horizon = 0
+
+    def add(self, starts: Array, ends: Array) -> None:
+        # What is older than the stretches that are kept could be counted twice, so it is cut off.
+        starts = np.maximum(np.concatenate([self._starts, starts]), self._horizon)
+        order = np.argsort(starts, kind="stable")
+        starts = starts[order]
+        ends = np.maximum.accumulate(np.maximum(np.concatenate([self._ends, ends])[order], starts))
+        gaps = starts[1:] > ends[:-1]
+        self._starts, self._ends = starts[np.append(True, gaps)], ends[np.append(gaps, True)]
+
+    def settle(self) -> None:
+        if (old := len(self._starts) - _MOST_STRETCHES) > 0:
+            self._settled_ns += int((self._ends[:old] - self._starts[:old]).sum())
+            self._horizon = int(self._ends[old - 1])
+            self._starts, self._ends = self._starts[old:], self._ends[old:]
+
+    @property
+    def total_ns(self) -> int:
+        return self._settled_ns + int((self._ends - self._starts).sum())
+
+
+def _totals(rows: pa.RecordBatch, by: str, of: str) -> list[tuple[int, str, int, int]]:
+    """Device, label, count and sum, in order of first appearance."""
+    devices, codes = numbers(rows["device"]), numbers(rows[by], -1)
+    labels = [*rows[by].dictionary.to_pylist(), "unknown"]
+    first, groups = distinct(devices, codes)
+    sums = np.zeros(len(first), "i8")
+    np.add.at(sums, groups, numbers(rows[of]))
+    table = np.stack([devices[first], codes[first], np.bincount(groups), sums], axis=1)
+    return [(device, labels[code], count, total) for device, code, count, total in table.tolist()]
+
+
+class Meters:
+    def __init__(self, devices: Callable[[int], Mapping[str, object]]) -> None:
+        self._devices = devices
+        self._series: dict[str, Counter[tuple[int | None, str]]] = {n: Counter() for n in _METRICS}
+        self._names: set[str] = set()
+        self._busy: dict[int, Busy] = {}
+
+    def take_in(self, rows: Rows) -> None:
+        series = self._series
+        for batch in rows.get("kernels", []):
+            for device, name, count, total_ns in _totals(batch, "short_name", "duration_ns"):
+                if len(self._names) < MOST_NAMES:
+                    self._names.add(name)
+                key = (device, name if name in self._names else _OTHER)
+                series["warpforge.kernel.count"][key] += count
+                series["warpforge.kernel.time"][key] += total_ns
+        for batch in rows.get("copies", []):
+            for device, direction, _, size in _totals(batch, "direction", "size_bytes"):
+                series["warpforge.copy.bytes"][device, direction] += size
+        for batch in (*rows.get("kernels", []), *rows.get("copies", [])):
+            self._note_busy(batch)
+        for busy in self._busy.values():
+            busy.settle()
+        for batch in rows.get("losses", []):
+            for loss in batch.to_pylist():
+                series["warpforge.loss.count"][None, loss["reason"]] += 1
+                if loss["count"] is not None:
+                    series["warpforge.loss.records"][None, loss["reason"]] += loss["count"]
+
+    @property
+    def losses(self) -> int:
+        return self._series["warpforge.loss.count"].total()
+
+    def _note_busy(self, batch: pa.RecordBatch) -> None:
+        counted = known(batch["start_ns"])
+        if "backend" in batch.schema.names:
+            backends = [*batch["backend"].dictionary.to_pylist(), "cpu"]
+            counted = counted & (np.array(backends) != "cpu")[numbers(batch["backend"], -1)]
+        devices, starts = numbers(batch["device"])[counted], numbers(batch["start_ns"])[counted]
+        ends = starts + numbers(batch["duration_ns"])[counted]
+        for device in np.unique(devices).tolist():
+            here = devices == device
+            self._busy.setdefault(device, Busy()).add(starts[here], ends[here])
+
+    def read(self, start_ns: int, now_ns: int) -> list[Metric]:
+        busy = Counter({(key, ""): busy.total_ns for key, busy in self._busy.items()})
+        metrics = []
+        for name, values in (self._series | {"warpforge.gpu.busy.time": busy}).items():
+            unit, description, key = _METRICS[name]
+            points = []
+            for (device, label), value in values.items():
+                about = {} if device is None else dict(self._devices(device))
+                about |= {key: attributes.text(label or "", 200)} if key else {}
+                point = NumberDataPoint(
+                    attributes=attributes.key_values(about),
+                    start_time_unix_nano=max(start_ns, 0),
+                    time_unix_nano=max(now_ns, 0),
+                )
+                if unit == "s":
+                    point.as_double = value / 1e9
+                else:
+                    point.as_int = value
+                points.append(point)
+            # In pieces, so that a request can be cut between them.
+            for first in range(0, len(points), MOST_NAMES):
+                total = Sum(
+                    data_points=points[first : first + MOST_NAMES],
+                    aggregation_temporality=AGGREGATION_TEMPORALITY_CUMULATIVE,
+                    is_monotonic=True,
+                )
+                metrics.append(Metric(name=name, unit=unit, description=description, sum=total))
+        return metrics

@@ -1,0 +1,157 @@
+"""Which OTLP trace each run, process and span is in, and under which parent.
+
+`schemas/views/60_otel_ids.sql` holds the same rules, and a property test keeps the two together.
+"""
+
+from collections import deque
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from warpforge._exporters.otlp.ids import COUNTER_MASK, Address, Ids, Kind
+from warpforge._journal.columns import Events
+from warpforge._journal.contexts import parse_otel, parse_traceparent
+from warpforge._store.facts import Row
+
+# Later children start traces of their own, so that one span around a whole loop is no burden.
+_MOST_CHILDREN = 1000
+# The same for top-level spans, where a caller's TRACEPARENT asks for them in its trace.
+_MOST_UNDER_A_CALLER = 32
+_MOST_ENDED = 1 << 15  # A task can launch under a span that has ended, so some are remembered.
+
+
+@dataclass(slots=True)
+class Place:
+    trace: bytes
+    span: bytes
+    parent: bytes = b""
+    links: tuple[Address, ...] = ()
+    requests: tuple[Address, ...] = ()  # The sampled ones that it serves, in other traces.
+    shared_by: int = 0
+    sampled: bool = True
+    is_ours: bool = True  # If not, the application exports it.
+    application: Address | None = None  # Its span that was current here.
+    top: "Place | None" = None  # The outermost span of this trace in this process, if another.
+    room: int = _MOST_CHILDREN
+    ended: bool = False
+
+    @property
+    def address(self) -> Address:
+        return Address(self.trace, self.span)
+
+
+def _address(traceparent: str | None) -> Address | None:
+    context = parse_traceparent(traceparent) if traceparent else None
+    return Address.of(context) if context else None
+
+
+class Run(NamedTuple):
+    """What the first process of a trace settles for all."""
+
+    first: Row
+    address: Address
+    caller: Address | None
+
+    @classmethod
+    def of(cls, first: Row) -> "Run":
+        ids = Ids(first["writer_id"], first["process_id"])
+        handed, caller = _address(first["run_traceparent"]), _address(first["traceparent"])
+        given = handed or caller
+        span = handed.span if handed and first.get("role") == "launcher" else ids.span(Kind.RUN)
+        return cls(first, Address(given.trace if given else ids.trace(), span), caller)
+
+    @property
+    def place(self) -> Place:
+        return Place(*self.address, parent=self.caller.span if self.caller else b"", room=0)
+
+    def is_launcher(self, process: Row) -> bool:
+        """The row of `warpforge run` is the run's own span."""
+        first = process["process_id"] == self.first["process_id"]
+        return bool(first and process.get("role") == "launcher")
+
+    def place_of(self, process: Row, ids: Ids) -> Place:
+        if self.is_launcher(process):
+            return self.place
+        handed, inherited = _address(process["run_traceparent"]), _address(process["traceparent"])
+        trace = (handed or inherited or self.address).trace
+        place = Place(trace, handed.span if handed else ids.span(Kind.PROCESS))
+        if inherited and inherited != self.caller:
+            place.parent = inherited.span
+        elif trace == self.address.trace:
+            place.parent = self.address.span
+        if trace != self.address.trace:
+            place.links = (self.address,)
+        has_caller = self.caller or (inherited and trace != self.address.trace)
+        place.room = _MOST_UNDER_A_CALLER if has_caller else 0
+        return place
+
+
+class SpanTree:
+    """The places of one writer's open and recent spans."""
+
+    def __init__(self, run: Run, process: Place, ids: Ids) -> None:
+        self.process, self._run, self._ids = process, run, ids
+        self._places: dict[int, Place] = {}
+        self._ended: deque[int] = deque()
+
+    def __getitem__(self, row_id: int | None) -> Place:
+        """What has no span, or one that is unknown, belongs to the process."""
+        return self._places.get((row_id or 0) & COUNTER_MASK, self.process)
+
+    def take_in(self, events: Events) -> None:
+        begins = events["span_begin"]
+        begins = begins.take(np.argsort(begins["span"], kind="stable"))
+        columns = (begins[name].tolist() for name in ("span", "parent", "otel"))
+        for span, parent, otel in zip(*columns, strict=True):
+            if span and span not in self._places:  # Each segment repeats the open ones.
+                outer = self[parent if parent < span else 0]
+                self._places[span] = self._place(span, outer, events.texts[otel])
+        for span in events["span_end"]["span"].tolist():
+            if (place := self._places.get(span)) and not place.ended:
+                place.ended = True
+                self._ended.append(span)
+
+    def forget_old(self, needed: Container[int]) -> None:
+        for _ in range(len(self._ended) - _MOST_ENDED):
+            span = self._ended.popleft()
+            if span in needed:
+                self._ended.append(span)
+            else:
+                del self._places[span]
+
+    def _place(self, span: int, outer: Place, otel: str | None) -> Place:
+        contexts = parse_otel(otel)
+        current = Address.of(contexts.current) if contexts.current else outer.application
+        place = Place(outer.trace, self._ids.span(Kind.SPAN, span), outer.span)
+        place.application, place.sampled = current, outer.sampled
+        outer.room -= 1
+        entered = contexts.is_application or current != outer.application
+        remote = contexts.parent or (contexts.current if entered else None)
+        if contexts.is_application and current:
+            remote, place.span, place.is_ours = contexts.current, current.span, False
+        if remote:
+            place.trace, place.parent = Address.of(remote)
+            place.sampled = remote.sampled is not False
+        wanted = [Address.of(link) for link in contexts.links if link.sampled]
+        if place.is_ours:
+            # A batch that a sampled request needs cannot stay in a trace that nobody sends.
+            if (wanted and not place.sampled) or (not remote and outer.room < 0):
+                place.trace, place.parent = self._ids.trace(span), b""
+                if outer is self.process:
+                    place.links = (self._run.address, outer.address)
+                else:
+                    place.links = (self._run.address, *[outer.address] * outer.sampled)
+            if contexts.links:
+                place.sampled = bool(wanted or (place.sampled and (remote or current)))
+            place.links += tuple(dict.fromkeys(wanted))
+        if place.trace == outer.trace and outer is not self.process:
+            place.top = outer.top or outer
+        if contexts.links:
+            served = [*contexts.links, *filter(None, [contexts.parent])]
+            place.shared_by = len({*map(Address.of, served)})
+            place.requests = tuple(dict.fromkeys(a for a in wanted if a.trace != place.trace))
+        elif place.top or not remote:
+            place.shared_by = outer.shared_by
+        return place

@@ -1,0 +1,84 @@
+"""What an export did, in numbers and in words."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from warpforge._exporters.otlp.transport.settings import Signal
+
+_NOUNS = {Signal.traces: "span", Signal.logs: "log record", Signal.metrics: "metric"}
+
+
+def _count(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _amounts(counts: Counter[Signal]) -> str:
+    parts = [_count(counts[signal], noun) for signal, noun in _NOUNS.items() if counts[signal]]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing"
+
+
+@dataclass
+class Report:
+    endpoint: str
+    sent: Counter[Signal] = field(default_factory=Counter)
+    earlier: Counter[Signal] = field(default_factory=Counter)  # By the export that this resumed.
+    unsent: Counter[Signal] = field(default_factory=Counter)
+    rejected: Counter[Signal] = field(default_factory=Counter)
+    rejected_earlier: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    failures: dict[Signal, str] = field(default_factory=dict)
+    remark: str = ""  # The receiver's latest, on what it rejected or in warning.
+    not_taken: set[Signal] = field(default_factory=set)
+    counted_all: bool = True  # If not, more is unsent than `unsent` says.
+    resumable: bool = True
+    overtaken: bool = False  # Another export, which this one waited for, has done the work.
+
+    @property
+    def finished(self) -> bool:
+        return not self.failures and self.counted_all
+
+    @property
+    def whole(self) -> bool:
+        return self.finished and not self.rejected.total()
+
+    def lines(self, resume_command: str) -> list[str]:
+        if self.overtaken:
+            return [f"an export that was still running has sent all of it to {self.endpoint}"]
+        lines = [f"sent {_amounts(self.sent - self.rejected)} to {self.endpoint}"]
+        if self.earlier.total():
+            lines[0] += f", going on from the {_amounts(self.earlier)} of an earlier export"
+        work = {
+            k: _count(n, "kernel or copy", "kernels and copies") for k, n in self.left_out.items()
+        }
+        if self.left_out["folded"]:
+            summaries = _count(self.left_out["summaries"], "summary span")
+            lines.append(
+                f"folded {work['folded']} beyond the span budget into {summaries}, with exact "
+                "totals; --detail all sends each one"
+            )
+        if self.left_out["unsampled"]:
+            lines.append(f"left out {work['unsampled']} of unsampled requests")
+        if self.left_out["untimed"]:
+            lines.append(f"left out {work['untimed']} to which the device gave no time")
+        if self.not_taken:
+            lines.append(f"the endpoint takes no {' or '.join(sorted(self.not_taken))}")
+        return lines + self.problems(resume_command)
+
+    def problems(self, resume_command: str) -> list[str]:
+        lines = []
+        if self.rejected.total():
+            why = f": {self.remark}" if self.remark else ""
+            lines.append(f"the receiver rejected {_amounts(self.rejected)}{why}")
+        elif self.remark:
+            lines.append(f"the receiver warns: {self.remark}")
+        if self.rejected_earlier:
+            lines.append(f"it had rejected {self.rejected_earlier:,} of what was sent earlier")
+        if not self.finished:
+            reasons = dict.fromkeys(self.failures.values())
+            lines += [f"could not finish: {reason}" for reason in reasons]
+            amount = _amounts(self.unsent) if self.unsent.total() else "the rest"
+            if self.unsent.total() and not self.counted_all:
+                amount = f"at least {amount}"
+            how = "resumes from there" if self.resumable else "starts again"
+            lines.append(f"unsent: {amount}. Nothing is lost: `{resume_command}` {how}")
+        return lines

@@ -1,0 +1,198 @@
+"""Turns one writer's journal into parcels of spans, log records and metrics."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from warpforge._exporters import wire
+from warpforge._exporters.otlp import attributes, host_encoder
+from warpforge._exporters.otlp.folding import Folder
+from warpforge._exporters.otlp.ids import COUNTER_MASK, Address, Ids
+from warpforge._exporters.otlp.meters import Meters
+from warpforge._exporters.otlp.parcels import Message, Parcel
+from warpforge._exporters.otlp.placement import Run, SpanTree
+from warpforge._exporters.otlp.resources import program_name
+from warpforge._exporters.otlp.transport.settings import Signal
+from warpforge._exporters.otlp.work_encoder import (
+    COPIES,
+    KERNELS,
+    Sort,
+    WorkEncoder,
+    known,
+    numbers,
+)
+from warpforge._journal.columns import Events
+from warpforge._store.arrays import Rows
+from warpforge._store.calls import find
+from warpforge._store.facts import Row
+from warpforge._store.follower import Chunk
+from warpforge._store.projection import Projection
+
+_MOST_OWN_TRACES = 128  # That a process links to. Many backends keep no more links than this.
+_MOST_UNCONFIRMED = 100  # The oldest, which are the ones that tell of a hang.
+Makers = list[Callable[[], Message]]
+
+
+def _listed(rows: Rows, table: str) -> list[Row]:
+    return [row for batch in rows.get(table, []) for row in batch.to_pylist()]
+
+
+class Translator:
+    """`budget` is the kernels of one trace that are sent singly; None for all of them."""
+
+    def __init__(self, projection: Projection, process: Row, run: Run, budget: int | None) -> None:
+        self._projection, self._run = projection, run
+        self._ids = Ids(process["writer_id"], projection.slot)
+        self._tree = SpanTree(run, run.place_of(process, self._ids), self._ids)
+        self._devices: dict[int, dict[str, object]] = {}
+        self._encoders = {s: WorkEncoder(s, self._ids, self._device) for s in (KERNELS, COPIES)}
+        budgets = {} if budget is None else {KERNELS: budget, COPIES: budget // 4}
+        self._folders = {sort: Folder(sort, most) for sort, most in budgets.items()}
+        self._meters = Meters(self._device)
+        self._counters: dict[int, dict[str, object]] = {}
+        self._own_traces: list[Address] = []
+        self._start_ns: int = process["start_ns"] or 0
+        # Kernels and copies that have no span of their own, by reason; and summary spans.
+        self.left_out = Counter[str]()
+
+    def _device(self, key: int) -> dict[str, object]:
+        return self._devices.get(key) or attributes.mapped("device", {"device": key})
+
+    @property
+    def _now_ns(self) -> int:
+        """The journal's own time."""
+        facts = self._projection.facts
+        return facts.last_seen + (facts.epoch_offset or 0)
+
+    def take_in(self, chunk: Chunk) -> Iterator[Parcel]:
+        events, rows = chunk.events, chunk.rows
+        for row in events.rows("device"):
+            about = {
+                "name": row["device_name"],
+                "type": "cpu" if row["backend"] == "cpu" else "gpu",
+            }
+            self._devices[row["device"]] = attributes.mapped("device", row | about)
+        for row in _listed(rows, "counters"):
+            values = self._counters.setdefault(row["kernel_id"], {})
+            values[f"warpforge.counter.{row['name']}"] = row["value"]
+        self._tree.take_in(events)
+        self._meters.take_in(rows)
+        for sort in (KERNELS, COPIES):
+            for batch in rows.get(sort.table, []):
+                yield self._work(sort, batch)
+        yield Parcel.of(Signal.traces, "spans", self._spans(_in_order_of_ending(rows, events)))
+        yield Parcel.of(
+            Signal.logs,
+            "logs",
+            [
+                partial(host_encoder.log_record, row, self._tree[row["span_id"]])
+                for row in _listed(rows, "logs")
+            ],
+        )
+        yield self._losses(rows)
+        if chunk.ends_segment:
+            yield Parcel.of(Signal.traces, "summaries", self._summaries(self._now_ns))
+            self._tree.forget_old(self._projection.spans_of_waiting_calls())
+
+    def close(self, tail: Rows) -> Iterator[Parcel]:
+        """What has no end, and the process itself."""
+        self._meters.take_in(tail)
+        makers = self._summaries(None) + self._spans(_listed(tail, "spans"))
+        [process] = _listed(tail, "processes")
+        if process["ending"] != "running":
+            makers += self._unconfirmed(tail)
+        process |= {**self.left_out, "losses": self._meters.losses}
+        name = program_name(process)
+        if self._run.is_launcher(process):
+            name = f"run {name}"
+        elif process["rank"] is not None:
+            name += f" rank {process['rank']}"
+        place = self._tree.process
+        makers.append(partial(host_encoder.process_span, process, place, name, self._own_traces))
+        yield Parcel.of(Signal.traces, "spans", makers)
+        yield self._losses(tail)
+        yield self.metrics()
+
+    def metrics(self) -> Parcel:
+        metrics = self._meters.read(self._start_ns, self._now_ns)
+        return Parcel.of(Signal.metrics, "metrics", [partial(lambda m: m, m) for m in metrics])
+
+    def _work(self, sort: Sort, rows: pa.RecordBatch) -> Parcel:
+        span_ids, place_of = np.unique(numbers(rows["span_id"]), return_inverse=True)
+        places = [self._tree[span_id] for span_id in span_ids.tolist()]
+        extras = {}
+        if sort is KERNELS and self._counters:
+            row_ids = numbers(rows["kernel_id"])
+            counted = row_ids[np.isin(row_ids, [*self._counters])].tolist()
+            extras = {row_id: self._counters.pop(row_id, {}) for row_id in counted}
+
+        def keep(chosen: "np.typing.NDArray[np.bool_]", reason: str) -> None:
+            nonlocal rows, place_of
+            if not chosen.all():
+                self.left_out[reason] += len(chosen) - int(chosen.sum())
+                rows, place_of = wire.take(rows, np.flatnonzero(chosen)), place_of[chosen]
+
+        keep(np.array([place.sampled for place in places])[place_of], "unsampled")
+        keep(known(rows["start_ns"]), "untimed")
+        if sort in self._folders and len(rows):
+            keep(self._folders[sort].fold(rows, places, place_of), "folded")
+
+        def encode(part: slice) -> pa.Array:
+            return self._encoders[sort].encode(rows[part], places, place_of[part], extras)
+
+        return Parcel(Signal.traces, sort.table, len(rows), encode)
+
+    def _spans(self, rows: list[Row]) -> Makers:
+        makers: Makers = []
+        for row in rows:
+            place = self._tree[row["span_id"]]
+            if not place.sampled or place is self._tree.process:
+                continue
+            if row["duration_ns"] is None:
+                row["duration_ns"] = self._now_ns - row["start_ns"]
+            if place.is_ours:
+                makers.append(partial(host_encoder.host_span, row, place))
+                if not place.parent and len(self._own_traces) < _MOST_OWN_TRACES:
+                    self._own_traces.append(place.address)
+            makers += [
+                partial(host_encoder.stand_in, row, place, request, self._ids)
+                for request in place.requests
+            ]
+        return makers
+
+    def _summaries(self, now_ns: int | None) -> Makers:
+        makers: Makers = [
+            partial(host_encoder.summary_span, s, sort, self._ids, self._device(s.device))
+            for sort, folder in self._folders.items()
+            for s in folder.due(now_ns)
+        ]
+        self.left_out["summaries"] += len(makers)
+        return makers
+
+    def _unconfirmed(self, tail: Rows) -> Makers:
+        rows: list[Row] = []
+        for batch in tail.get("api_calls", []):
+            states = np.array([*batch["state"].dictionary.to_pylist(), ""])
+            chosen = np.flatnonzero(states[numbers(batch["state"], -1)] == "unconfirmed")
+            rows += wire.take(batch, chosen[:_MOST_UNCONFIRMED]).to_pylist()
+        return [
+            partial(host_encoder.unconfirmed_launch, row, place, self._ids)
+            for row in rows
+            if (place := self._tree[row["span_id"]]).sampled
+        ]
+
+    def _losses(self, rows: Rows) -> Parcel:
+        record = partial(host_encoder.loss_record, process=self._tree.process)
+        makers = [partial(record, row, noticed_ns=self._now_ns) for row in _listed(rows, "losses")]
+        return Parcel.of(Signal.logs, "losses", makers)
+
+
+def _in_order_of_ending(rows: Rows, events: Events) -> list[Row]:
+    """Rows come in order of beginning, which would depend on where a chunk was cut."""
+    listed = _listed(rows, "spans")
+    counters = np.array([(row["span_id"] or 0) & COUNTER_MASK for row in listed], "i8")
+    positions, _ = find(events["span_end"]["span"], counters)
+    return [listed[index] for index in np.argsort(positions, kind="stable").tolist()]
