@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
-from tests.doubles.otlp_decoding import REQUESTS, RESPONSES, records
-from tests.doubles.otlp_servers import GrpcServer, HttpServer
+from tests.peers.decoding import REQUESTS, RESPONSES, records
+from tests.peers.server_doubles import GrpcServer, HttpServer
 
 
 @dataclass(frozen=True)

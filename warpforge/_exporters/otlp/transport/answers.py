@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from warpforge import __version__
+from warpforge._version import __version__
 
 MAX_ANSWER_BYTES = 4 << 20
 USER_AGENT = f"WarpForge-OTLP-Exporter-Python/{__version__}"

@@ -45,9 +45,9 @@ def _secrets(destination: Destination) -> set[str]:
     secrets = {pair.split("=", 1)[-1] for pair in destination.query.split("&")}
     for value in values:
         scheme, _, token = value.partition(" ")
-        secrets |= {value, token}
+        secrets.add(value)
         if scheme.lower() == "basic":
             with contextlib.suppress(ValueError):
                 secrets.update(base64.b64decode(token).decode(errors="replace").split(":", 1))
     spellings = {each for one in secrets for each in (one, unquote(one), quote(one, safe=""))}
-    return set(map(_one_line, spellings)) - {""}
+    return {word for spelling in spellings for word in _one_line(spelling).split()}

@@ -1,0 +1,1 @@
+"""What the OTLP tests talk to: the real peers of `make peers`, and the receiver double's parts."""
