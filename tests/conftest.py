@@ -45,10 +45,10 @@ class Stage:
         assert result.returncode == status, result.stderr
         return result
 
-    def start(self, code, *, launcher=True):
+    def start(self, code, *, launcher=True, flags=()):
         """In a process group of its own. Returns once the program has printed a line."""
         process = subprocess.Popen(
-            self._command(code, launcher, ()),
+            self._command(code, launcher, flags),
             env=os.environ | {name: str(value) for name, value in self._environment.items()},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -8,10 +8,16 @@ from typing import Any
 
 from warpforge._journal.columns import Events
 from warpforge._journal.contexts import parse_traceparent
+from warpforge._journal.masking import mask
 from warpforge._schema.events import ENVIRONMENT
 
 Row = dict[str, Any]
 _LAST = slice(-1, None)
+
+
+def _variables(process: Row) -> dict[str, str]:
+    lines = (process.get("facts") or "").split("\0")
+    return {name: value for name, _, value in (line.partition("=") for line in lines)}
 
 
 def _rank(variables: dict[str, str], column: str) -> int | None:
@@ -22,6 +28,11 @@ def _rank(variables: dict[str, str], column: str) -> int | None:
 def _traceparent(variables: dict[str, str], name: str) -> str | None:
     context = parse_traceparent(variables.get(name))
     return context and context.traceparent()
+
+
+def _command_line(command: str) -> str:
+    """Masked here too, for the journals of versions that did not."""
+    return shlex.join(mask(command.encode()).decode().removesuffix("\0").split("\0"))
 
 
 @dataclass
@@ -38,12 +49,16 @@ class Facts:
     bad_timestamps: int = 0
     unconfirmed: int = 0
     events: int = 0
+    # As it first described itself: a program changes TRACEPARENT to hand it to a child.
+    first_variables: dict[str, str] | None = None
 
     def update(self, events: Events) -> dict[str, list[Row]]:
         """Take in a chunk, and return the rows that it has made final."""
         for row in events.rows("segment", _LAST):
             high, low = row["writer_high"] % (1 << 64), row["writer_low"] % (1 << 64)
             self.writer_id = f"{high:016x}{low:016x}"
+        if self.first_variables is None and (first := next(events.rows("process"), None)):
+            self.first_variables = _variables(first)
         self.process = next(events.rows("process", _LAST), self.process)
         self.end = next(events.rows("end", _LAST), self.end)
         for kind, records in events.records.items():
@@ -111,8 +126,7 @@ class Facts:
 
     def _process(self, *, alive: bool) -> Row:
         process = self.process
-        lines = (process.get("facts") or "").split("\0")
-        variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
+        variables = _variables(process)
         ci = {name: variables[name] for name in ENVIRONMENT["ci"] if name in variables}
         ending = self.end.get("ending") or ("running" if alive else "abrupt")
         status = self.end["status"] if self.end.get("status", -1) != -1 else None
@@ -120,7 +134,7 @@ class Facts:
         # A live export puts the run's own context in TRACEPARENT, and notes what was there.
         inherited = "outer_traceparent" if "run_traceparent" in variables else "TRACEPARENT"
         return process | {
-            "command": command and shlex.join(command.removesuffix("\0").split("\0")),
+            "command": command and _command_line(command),
             **{name: _rank(variables, name) for name in ("rank", "local_rank", "world_size")},
             "start_ns": self._at(process),
             "duration_ns": self.last_seen - process["time"] if process else None,
@@ -131,6 +145,6 @@ class Facts:
             "git_branch": variables.get("git_branch"),
             "ci": json.dumps(ci) if ci else None,
             "writer_id": self.writer_id,
-            "traceparent": _traceparent(variables, inherited),
+            "traceparent": _traceparent(self.first_variables or {}, inherited),
             "run_traceparent": _traceparent(variables, "run_traceparent"),
         }

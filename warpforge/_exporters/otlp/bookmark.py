@@ -83,9 +83,7 @@ class Bookmark:
     def _load(self, path: str) -> None:
         """One that is damaged is ignored: sending twice is better than never."""
         if os.path.isfile(path):
-            with contextlib.suppress(
-                OSError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError
-            ):
+            with contextlib.suppress(Exception):
                 with open(path, "rb") as file:
                     stored = json.load(file)
                 points = {name: (int(a), int(b)) for name, (a, b) in stored["points"].items()}

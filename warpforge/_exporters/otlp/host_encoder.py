@@ -111,7 +111,7 @@ def _log(
         body=attributes.any_value(body or ""),
         trace_id=place.trace,
         span_id=place.span,
-        flags=place.sampled,
+        flags=int(place.sampled),
         **more,  # type: ignore[arg-type]
     )
 
