@@ -6,13 +6,14 @@ Each event is one `write`, so it survives the process as the collector's mapped 
 import contextlib
 import itertools
 import os
-import threading
 import time
 from collections.abc import Sequence
 
 from warpforge._journal import claims, current, frames, host, locks, stop_marker
 from warpforge._journal.layout import MOST_WRITERS, RAW, TraceFolder
-from warpforge._journal.writer import Numbers, Value, Writer, field_values
+from warpforge._journal.masking import mask
+from warpforge._journal.turns import Turns
+from warpforge._journal.writer import Numbers, Value, Writer, field_values, thread_id
 from warpforge._schema.events import EVENTS, FORMAT, Event
 
 SEGMENT_BYTES = 4 << 20
@@ -81,8 +82,7 @@ class FileWriter(Writer):
         self._started = self._anchored = host.now()
         self._tokens = itertools.count(self._started + 1)
         self._kernels = itertools.count(1)
-        self._lock = threading.Lock()
-        self._writing_thread: int | None = None
+        self._turns = Turns()
         self._dropped = 0
         self._failure: OSError | None = None
         self._id = os.urandom(16)
@@ -98,7 +98,7 @@ class FileWriter(Writer):
             parent_pid=os.getppid(),
             host=host.host_name(),
             boot_id=host.boot_id(),
-            command=host.zero_terminated(command),
+            command=mask(host.zero_terminated(command)),
             facts=facts + host.kept_variables(),
             role=role,
         )
@@ -148,36 +148,29 @@ class FileWriter(Writer):
         if record:
             segment.append(*record)
 
-    def _submit(self, record: _Record | None, key: int | None = None) -> None:
-        if self._writing_thread == threading.get_ident():  # A signal handler, in mid-write.
-            self._dropped += 1
+    def _put(self, record: _Record | None, key: int | None) -> None:
+        if self._segment is None:
             return
-        with self._lock:
-            if self._segment is None:
-                return
-            try:
-                self._writing_thread = threading.get_ident()
-                self._append(self._segment, record)
-            except OSError as error:
-                if not self._failure:
-                    self.trace.warn_of_disk(error)
-                self._failure = error
-                self._dropped += record is not None
-            finally:
-                self._writing_thread = None
-            if record and key is not None:
-                self._standing[record[0].name, key] = record
-            elif record and record[0].name == "span_end":
-                self._standing.pop(("span_begin", int(record[1][0])), None)
+        try:
+            self._append(self._segment, record)
+        except OSError as error:
+            if not self._failure:
+                self.trace.warn_of_disk(error)
+            self._failure = error
+            self._dropped += record is not None
+        if record and key is not None:
+            self._standing[record[0].name, key] = record
+        elif record and record[0].name == "span_end":
+            self._standing.pop(("span_begin", int(record[1][0])), None)
 
     def write(
         self, event: Event, numbers: Numbers, texts: Sequence[bytes | None], key: int | None
     ) -> None:
-        self._submit((event, numbers, texts), key)
+        self._turns.take(lambda: self._put((event, numbers, texts), key))
 
     def tend(self) -> None:
         """Give a sign of life, if one is due."""
-        self._submit(None)
+        self._turns.take(lambda: self._put(None, None))
 
     def _span_id(self, token: int) -> int:
         return max(token - self._started, 0)
@@ -195,7 +188,7 @@ class FileWriter(Writer):
             span=span,
             parent=self._span_id(outer),
             time=host.now(),
-            thread=threading.get_native_id() & 0x7FFFFFFF,
+            thread=thread_id(),
             name=name,
             attributes=attributes,
             otel=otel,
@@ -204,7 +197,8 @@ class FileWriter(Writer):
         return token
 
     def _span_end(self, token: int, outer: int, error: bytes | None) -> None:
-        self.emit("span_end", span=self._span_id(token), time=host.now(), error=error)
+        if span := self._span_id(token):
+            self.emit("span_end", span=span, time=host.now(), error=error)
 
     def current_span(self) -> int:
         return self._span_id(current.SPAN.get())
@@ -220,15 +214,20 @@ class FileWriter(Writer):
 
     def close(self, ending: str, status: int = -1) -> None:
         self.emit("end", time=host.now(), status=status, ending=ending)
-        with self._lock:
-            segment, self._segment = self._segment, None
-            if segment:
-                segment.seal()
-        self.abandon()
+        self._turns.take(self._seal)
 
-    def abandon(self) -> None:
-        self._lock = threading.Lock()
+    def _seal(self) -> None:
+        segment, self._segment = self._segment, None
+        if segment:
+            segment.seal()
+        self._let_go()
+
+    def _let_go(self) -> None:
         for descriptor in (self._segment.descriptor if self._segment else None, self._alive):
             if descriptor is not None:
                 os.close(descriptor)
         self._segment = self._alive = None
+
+    def abandon(self) -> None:
+        self._turns = Turns()
+        self._let_go()

@@ -1,5 +1,6 @@
 """What a journal writer does. The native collector is one; `file_writer` is the other."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -13,6 +14,10 @@ Numbers = list[int | float]
 
 def encode_text(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
+
+
+def thread_id() -> int:
+    return threading.get_native_id() & 0x7FFFFFFF
 
 
 def field_values(event: Event, fields: dict[str, Value]) -> tuple[Numbers, list[bytes | None]]:
@@ -41,7 +46,8 @@ class Writer(ABC):
     trace: TraceFolder
     # (outer, name, attributes, otel): opens a span inside `outer`, and returns its token.
     span_begin: Callable[[int, bytes, bytes | None, bytes | None], int]
-    # (token, outer, error). These two are attributes so that they can be native functions.
+    # (token, outer, error); a token of 0 ends nothing, and only says that `outer` is current.
+    # These two are attributes so that they can be native functions.
     span_end: Callable[[int, int, bytes | None], None]
 
     @abstractmethod
@@ -72,6 +78,28 @@ class Writer(ABC):
     def emit(self, name: str, key: int | None = None, /, **fields: Value) -> None:
         event = EVENTS[name]
         self.write(event, *field_values(event, fields), key)
+
+    def log(
+        self,
+        source: str,
+        level: str,
+        message: str,
+        attributes: bytes | None,
+        start: int = 0,
+        duration_ns: int = 0,
+    ) -> None:
+        """A row of `logs`, in the caller's span. Without a `start`, it happens now."""
+        self.emit(
+            "log",
+            time=start or now(),
+            duration=duration_ns,
+            span=self.current_span(),
+            thread=thread_id(),
+            message=message,
+            attributes=attributes,
+            source=source,
+            level=level,
+        )
 
     def lose(self, reason: str, detail: str, count: int = -1) -> None:
         self.emit("loss", time=now(), count=count, reason=reason, detail=detail)

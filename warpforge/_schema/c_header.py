@@ -1,6 +1,14 @@
 """Writes the event layouts as a C++ header for the collector."""
 
-from warpforge._schema.events import ENUMS, EVENTS, FORMAT, KEPT_VARIABLES, Event
+from warpforge._schema.events import (
+    ENUMS,
+    EVENTS,
+    FORMAT,
+    KEPT_VARIABLES,
+    SECRET_SHAPES,
+    SECRET_WORDS,
+    Event,
+)
 
 _C_TYPES = {"B": "uint8_t", "H": "uint16_t", "I": "uint32_t", "Q": "uint64_t"}
 _C_TYPES |= {"i": "int32_t", "q": "int64_t", "d": "double"}
@@ -31,6 +39,11 @@ def _text_offsets() -> str:
     return ", ".join(rows)
 
 
+def _strings(name: str, values: list[str]) -> str:
+    quoted = ", ".join(f'"{value}"' for value in values)
+    return f"constexpr const char* k{_camel(name)}[] = {{{quoted}}};"
+
+
 def c_header() -> str:
     """The text of `events.h`."""
     enums = [
@@ -38,7 +51,7 @@ def c_header() -> str:
         for name, values in ENUMS.items()
     ]
     most_texts = max(sum(f.type == "text" for f in event.fields) for event in EVENTS.values())
-    variables = ", ".join(f'"{name}"' for name in KEPT_VARIABLES)
+    shapes = ", ".join(f'{{"{prefix}", {run}, {dots}}}' for prefix, run, dots in SECRET_SHAPES)
     return "\n".join(
         [
             "// Generated from schemas/events.toml.",
@@ -49,7 +62,10 @@ def c_header() -> str:
             f"constexpr int kKinds = {max(event.id for event in EVENTS.values()) + 1};",
             f"constexpr int kMostTexts = {most_texts};",
             f"constexpr int kLargestEvent = {max(e.layout.size for e in EVENTS.values())};",
-            f"constexpr const char* kKeptVariables[] = {{{variables}}};",
+            _strings("kept_variables", KEPT_VARIABLES),
+            *(_strings(f"secret_{name}", words) for name, words in SECRET_WORDS.items()),
+            "struct SecretShape { const char* prefix; int run, dots; };",
+            f"constexpr SecretShape kSecretShapes[] = {{{shapes}}};",
             "struct TextFields { int count; uint8_t offsets[kMostTexts]; };",
             f"constexpr TextFields kTextFields[kKinds] = {{{_text_offsets()}}};",
             *enums,

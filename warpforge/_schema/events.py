@@ -50,6 +50,8 @@ FORMAT: int = _SOURCE["format"]
 ENUMS: dict[str, list[str]] = _SOURCE["enums"]
 ENVIRONMENT: dict[str, list[str]] = _SOURCE["environment"]
 KEPT_VARIABLES = [name for names in ENVIRONMENT.values() for name in names]
+SECRET_SHAPES: list[tuple[str, int, int]] = _SOURCE["secrets"].pop("shapes")
+SECRET_WORDS: dict[str, list[str]] = _SOURCE["secrets"]
 EVENTS = {name: _event(name, **spec) for name, spec in _SOURCE["events"].items()}
 EVENTS_BY_ID = {event.id: event for event in EVENTS.values()}
 

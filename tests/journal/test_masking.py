@@ -1,0 +1,182 @@
+"""Secrets in command lines: the Python function, and the collector's copy of it."""
+
+import ctypes
+import shlex
+import sys
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.doubles.build import compile_cpp
+from tests.driving import WARPFORGE, execute, rows, value
+from warpforge._capture.build import SOURCES
+from warpforge._journal import file_writer, reader
+from warpforge._journal.layout import TraceFolder
+from warpforge._journal.masking import mask
+from warpforge._schema.c_header import c_header
+from warpforge._schema.events import SECRET_SHAPES, SECRET_WORDS
+
+BODY = "Zq7" * 12
+# Arguments are separated by ¦. What is between « and » must be masked, and nothing else.
+SECRETS = [
+    "train¦--token¦«Zq7»¦--lr¦3",
+    "train¦--api-key=«Zq7 Zq7&Zq7»¦--hf_token¦«Zq7 Zq7»¦--apiKey¦«Zq7»¦--key¦«Zq7»",
+    "train¦--developer-token¦«Zq7»¦--backend_token¦«-Zq7»¦--use_auth_token¦--fp16¦--token¦-v",
+    "env¦PASSWORD=«Zq7;Zq7»¦PGPASSWORD=«Zq7»¦DB_PASS=«Zq7»¦HF_TOKEN_2=«Zq7»¦TOKEN=¦train",
+    "train¦wandb.api_key=«Zq7»¦+db.password=«Zq7 Zq7»¦--env=AWS_SECRET_ACCESS_KEY=«Zq7/Zq7»",
+    "curl¦-H¦Authorization: «Bearer Zq7»¦--header¦X-Api-Key:«Zq7»¦Bearer «Zq7»",
+    "git¦clone¦https://«me:Zq7»@example.com/a@b¦postgres://«me:Zq7/Zq7@Zq7»@db/main",
+    "get¦https://example.com/a?page=2&access_token=«Zq7»&sig=«Zq7%3D»&X-Amz-Signature=«Zq7»&n=1",
+    f"a¦«hf_{BODY}»¦x=«ghp_{BODY}»¦«github_pat_11_{BODY}»¦«glpat-Zq7-Zq7_Zq7»¦«sk-proj-{BODY}»",
+    f"a¦«AKIAZQ7ZQ7ZQ7ZQ7ZQ7Z»¦«xoxb-1234-5678-{BODY}»¦«eyJ{BODY}.eyJ{BODY}.Zq7-Zq7»,b",
+    "wandb¦login¦«0123456789abcdef0123456789abcdef01234567»",
+    "env¦OTEL_EXPORTER_OTLP_HEADERS=«a=Zq7,b=Basic Zq7»¦OTEL_EXPORTER_OTLP_TRACES_HEADERS=«a=Zq7»",
+    "sh¦-c¦PASSWORD=«Zq7» train --token «Zq7» --api-key=«Zq7»; next --lr 3",
+    'bash¦-lc¦export TOKEN=\'«Zq7 Zq7»\' && train --password \\\n "«Zq7 \\" Zq7»" --lr 3',
+    'sh¦-c¦curl -H "Authorization: «Bearer Zq7»" https://«me:Zq7»@example.com | wc',
+    "sh¦-c¦OTEL_EXPORTER_OTLP_HEADERS=«a=Zq7,Authorization=Basic Zq7» train",
+    "sh¦-c¦train --token '«Zq7'\"'\"'Zq7»' --secret «$'Zq7 Zq7'» --password «Zq7\\ Zq7» --lr 3",
+    'train¦{"api_key": "«Zq7\\"Zq7»", "lr": 3, "password":«123»,"api_keys": «["Zq7", "]Zq7"]»}',
+    'sh¦-c¦train --config "{\\"token\\": \\"«Zq7»\\", \\"lr\\": 3}"',
+    "python¦-c¦run(['train', '--token', '«Zq7»', '--lr', '3']); login(token = '«Zq7»')",
+]
+ORDINARY = [
+    "train¦--max-tokens¦512¦--tokenizer¦gpt2¦--num_tokens=5¦--pad-token-id¦0¦--key-dim¦64",
+    "train¦--author¦me¦--eos_token¦</s>¦--pad-token=<pad>¦--num_experts_per_token¦2",
+    "train¦--sort-key¦loss¦--text_key=text¦--forward-pass¦2¦--monkey¦3¦--token-file¦/run/token¦x",
+    "train¦--revision¦0123456789abcdef0123456789abcdef01234567¦/data/secret/tokens.bin¦out",
+    "train¦hf_transformers_checkpoint_folder¦sk-learn-baseline-experiment-2¦task-abcdefghijklmnopqrstu",
+    "train¦--world_info=eyJsb2NhbGhvc3QiOiBbMCwgMV19¦hf://datasets/a@main¦http://host:80/a@b",
+    'train¦{"max_tokens": 5, "eos_token": "</s>"}¦--prompt¦the secret of a good token is 字',
+]
+
+
+def command(text):
+    return "".join(f"{argument}\0" for argument in text.split("¦")).encode()
+
+
+def plain_and_masked(example):
+    parts = example.replace("»", "«").split("«")
+    return command("".join(parts)), command("***".join(parts[::2]))
+
+
+@pytest.fixture(scope="module")
+def native_mask(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("masking")
+    (folder / "events.h").write_text(c_header())
+    (folder / "entry.cpp").write_text("""#include "masking.cpp"
+        extern "C" size_t mask(char* a, size_t n, char* b) { return wf::mask_secrets(a, n, b); }""")
+    library = folder / "masking.so"
+    compile_cpp(
+        "-shared", "-fPIC", f"-I{folder}", f"-I{SOURCES}", folder / "entry.cpp", "-o", library
+    )
+    function = ctypes.CDLL(str(library)).mask
+
+    def call(text):
+        out = ctypes.create_string_buffer(3 * len(text) + 1)
+        size = function(text, ctypes.c_size_t(len(text)), out)
+        return out.raw[:size]
+
+    return call
+
+
+@pytest.mark.parametrize("example", SECRETS + ORDINARY)
+def test_secrets_are_masked_and_the_rest_is_readable(native_mask, example):
+    plain, masked = plain_and_masked(example)
+    assert mask(plain) == masked
+    assert native_mask(plain) == masked
+    assert mask(masked) == masked  # The projection masks it again.
+
+
+@pytest.mark.parametrize("example", SECRETS)
+def test_a_secret_is_masked_inside_a_shell_script_too(example):
+    arguments = plain_and_masked(example)[0].decode().split("\0")[:-1]
+    assert b"zq7" not in mask(command(f"sh¦-c¦{shlex.join(arguments)}")).lower()
+
+
+WORDS = [word for words in SECRET_WORDS.values() for word in words]
+PUNCTUATION = [
+    *"\0\0 \t\n=:,;&|?/#@\"'\\[]{}-_.+7xé",
+    "--",
+    "://",
+    "-c\0",
+    "'\"'\"'",
+    "'\\''",
+    ": ",
+]
+FRAGMENTS = st.one_of(
+    st.sampled_from(PUNCTUATION),
+    st.sampled_from(PUNCTUATION).map(lambda mark: f"{mark}a"),
+    st.sampled_from(["--token", "token=", '"token":', "_token", "Bearer ", BODY, BODY[:8]]),
+    st.sampled_from(WORDS + [word.upper() for word in WORDS]),
+    st.sampled_from([prefix for prefix, _, _ in SECRET_SHAPES]),
+)
+
+
+@settings(max_examples=1500)
+@given(
+    st.sampled_from(["", *SECRETS, *ORDINARY]),
+    st.lists(st.tuples(st.integers(0, 120), st.integers(0, 3), st.lists(FRAGMENTS, max_size=8))),
+)
+def test_the_collector_and_python_agree(native_mask, example, edits):
+    text = plain_and_masked(example)[0]
+    for at, removed, fragments in edits:
+        text = text[:at] + "".join(fragments).encode() + text[at + removed :]
+    assert native_mask(text) == mask(text)
+
+
+def journalled_commands(path):
+    trace = TraceFolder(path)
+    return [
+        row["command"]
+        for slot in trace.slots()
+        for segment in reader.read_from(trace, slot, 0, alive=False)
+        for row in segment.events.rows("process")
+    ]
+
+
+def test_no_byte_of_a_secret_reaches_the_folder(cpu):
+    arguments = ["--token", BODY, f"https://me:{BODY}@example.com", "--max-tokens", "512"]
+    cpu.run(f"""
+        if not sys.argv[1:]:
+            os.execv(sys.executable, [sys.executable, sys.argv[0], *{arguments}])
+        warpforge.event("opens the journal")
+        # Now, while the segments are raw: compression would hide it from this search.
+        import pathlib
+        files = [path.read_bytes() for path in pathlib.Path(TRACE).rglob("*.wfj")]
+        assert any(b"--max-tokens" in data for data in files)
+        assert not any(b"Zq7" in data for data in files)
+    """)
+    stored = value(cpu.trace, "select command from processes where role = 'program'")
+    assert stored.endswith("--token '***' 'https://***@example.com' --max-tokens 512")
+
+
+def test_the_launcher_masks_its_command_but_the_program_gets_it_whole(tmp_path):
+    program = [sys.executable, "-c", "import sys; print(sys.argv[2])", "--password", BODY]
+    assert execute(*WARPFORGE, "run", "-o", tmp_path / "t", "--", *program).stdout == f"{BODY}\n"
+    [stored] = journalled_commands(tmp_path / "t")
+    assert stored.endswith("--password\0***\0")
+
+
+def test_a_secret_that_the_end_of_a_long_command_cuts_leaves_no_start(cpu):
+    cpu.run(f"""
+        if not sys.argv[1:]:
+            start = [sys.executable, sys.argv[0]]
+            filler = "x" * (16 * 1024 - sum(len(word) + 1 for word in start) - 16)
+            os.execv(sys.executable, [*start, filler, "hf_{BODY}"])
+        warpforge.event("opens the journal")
+    """)
+    stored = "".join(journalled_commands(cpu.trace))
+    assert "x" * 10_000 in stored
+    assert "Zq7" not in stored
+
+
+def test_an_older_journal_is_masked_in_its_tables(tmp_path):
+    trace = TraceFolder(tmp_path / "t")
+    trace.create(overwrite=False, overwrite_hint="")
+    with mock.patch.object(file_writer, "mask", bytes):
+        file_writer.FileWriter(trace, "program", ["train", "--token", BODY], b"").close("exited")
+    assert BODY in journalled_commands(trace.path)[0]
+    assert rows(trace.path, "select command from processes") == [("train --token '***'",)]
