@@ -1,7 +1,8 @@
 """WarpForge: a flight recorder for GPU programs.
 
 The names in `__all__` are the whole public interface; every module below is private. Importing
-this loads no NumPy, Arrow, DuckDB or CUDA, as it happens inside the program being traced.
+this loads no NumPy, Arrow, DuckDB, CUDA, OpenTelemetry or logging library, as it happens inside
+the program being traced.
 """
 
 import importlib as _importlib
@@ -15,15 +16,35 @@ from warpforge._version import __version__ as __version__
 if _typing.TYPE_CHECKING:
     from warpforge._backends.interface import Backend
     from warpforge._backends.registry import backend
+    from warpforge._capture.host_events import event, structlog_processor
+    from warpforge._capture.log_handler import LogHandler
     from warpforge._capture.recording import Recording
+    from warpforge._capture.span_processor import SpanProcessor
     from warpforge._store.trace import Trace, open
     from warpforge._tracing import trace
 
-__all__ = ["Backend", "Recording", "Trace", "WarpForgeError", "backend", "open", "span", "trace"]
+__all__ = [
+    "Backend",
+    "LogHandler",
+    "Recording",
+    "SpanProcessor",
+    "Trace",
+    "WarpForgeError",
+    "backend",
+    "event",
+    "open",
+    "span",
+    "structlog_processor",
+    "trace",
+]
 
 _HOMES = {
     "Backend": "_backends.interface",
     "backend": "_backends.registry",
+    "event": "_capture.host_events",
+    "structlog_processor": "_capture.host_events",
+    "LogHandler": "_capture.log_handler",
+    "SpanProcessor": "_capture.span_processor",
     "Recording": "_capture.recording",
     "trace": "_tracing",
     "Trace": "_store.trace",

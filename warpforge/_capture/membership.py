@@ -4,9 +4,10 @@ import atexit
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from warpforge._capture import spans
+from warpforge._capture import gc_pauses, spans
 from warpforge._journal import current
 
 if TYPE_CHECKING:
@@ -50,8 +51,12 @@ class Membership:
             atexit.register(plain.close, "exited")
             if workers := sys.modules.get("multiprocessing.util"):  # Forked ones skip atexit.
                 workers.Finalize(None, plain.close, ("exited",), exitpriority=-1000)
+            gc_pauses.watch(gc_pauses.python_callback(plain))
             return plain
-        return writer if writer.start(all_calls=self._api == "all", facts=self._facts) else None
+        if not writer.start(all_calls=self._api == "all", facts=self._facts):
+            return None
+        gc_pauses.watch(writer.gc_callback)
+        return writer
 
     def for_forked_child(self) -> "Membership":
         if self._writer:
@@ -60,13 +65,29 @@ class Membership:
 
 
 active: Membership | None = None
+# Called with True just after a `trace()` block starts a recording, and False just before it ends.
+listeners: list[Callable[[bool], None]] = []
 
 
-def set_active(membership: Membership | None) -> None:
+def _switch(membership: Membership | None) -> None:
     global active
+    gc_pauses.unwatch()
     active = membership
     current.writer = membership.writer if membership else type(None)
     spans.switch(on=membership is not None)
+
+
+def _tell(*, starting: bool) -> None:
+    for listener in listeners:
+        listener(starting)
+
+
+def set_active(membership: Membership | None) -> None:
+    if active:
+        _tell(starting=False)
+    _switch(membership)
+    if membership:
+        _tell(starting=True)
 
 
 def join_from_environment() -> None:
@@ -74,4 +95,4 @@ def join_from_environment() -> None:
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: set_active(active and active.for_forked_child()))
+    os.register_at_fork(after_in_child=lambda: _switch(active and active.for_forked_child()))

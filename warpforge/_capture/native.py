@@ -17,7 +17,7 @@ from warpforge._journal.writer import Numbers, Writer
 from warpforge._resources import COLLECTOR_LIBRARY
 from warpforge._schema.events import Event
 
-_ABI = 2
+_ABI = 3
 # Name: result and arguments. The first group can wait, so it lets go of the GIL.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),
@@ -26,6 +26,7 @@ _SLOW: dict[str, tuple[Any, ...]] = {
 }
 _QUICK: dict[str, tuple[Any, ...]] = {
     "wf_span_functions": (ctypes.py_object,),
+    "wf_gc_callback": (ctypes.py_object,),
     "wf_ticket": (c_uint64,),
     "wf_has_arrived": (c_int, c_uint64),
     "wf_current_span": (c_uint64,),
@@ -108,6 +109,7 @@ class NativeWriter(Writer):
         self.trace = trace
         self._collector, self._functions = collector, collector.functions
         self.span_begin, self.span_end = self._functions["wf_span_functions"]()
+        self.gc_callback = self._functions["wf_gc_callback"]()
 
     def start(self, *, all_calls: bool, facts: bytes) -> bool:
         """False if the journal cannot be written, which the collector has then said."""

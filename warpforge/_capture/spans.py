@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from warpforge._capture.attributes import as_json
 from warpforge._errors import WarpForgeError
 from warpforge._journal import current
 from warpforge._journal.current import SPAN
@@ -17,52 +18,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _closed_from_outside: dict[int, int] = {}
 
 
-def _describe(value: object) -> object:
-    """JSON for what has none. A tensor is not read, as that would wait for the GPU."""
-    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
-        return cast("Any", value).item()
-    if hasattr(value, "shape"):
-        return f"{type(value).__name__}{tuple(value.shape)}"
-    return str(value)
-
-
-@functools.cache
-def _encoder() -> Callable[[object], str]:
-    import json
-    import json.encoder
-
-    make = getattr(json.encoder, "c_make_encoder", None)
-    if make is None:
-        return json.JSONEncoder(default=_describe, allow_nan=False).encode
-    # JSONEncoder.encode builds one of these for every call, which would double a span's cost.
-    quote = json.encoder.encode_basestring
-    encode = make(None, _describe, quote, None, ": ", ", ", False, False, False)
-    return lambda value: "".join(encode(value, 0))
-
-
-def _as_json(attributes: dict[str, object]) -> bytes:
-    try:
-        text = _encoder()(attributes)
-    except Exception:  # NaN, a cycle, a __str__ that raises: none of them may reach the program.
-        text = _encoder()({key: _plain(value) for key, value in attributes.items()})
-    return text.encode("utf-8", "backslashreplace")
-
-
-def _plain(value: object) -> object:
-    try:
-        _encoder()(value)
-    except Exception:
-        try:
-            return str(value)
-        except Exception:
-            return f"<{type(value).__name__}>"
-    return value
+def surviving(token: int) -> int:
+    """`token`; or, if it ended while a span inside it was open, what was around it."""
+    while (outer := _closed_from_outside.get(token)) is not None and outer < token:
+        token = outer
+    return token
 
 
 def _application_ids(otel: Any) -> bytes | None:
     try:
         context = otel.get_current_span().get_span_context()
-        return b"%032x%016x" % (context.trace_id, context.span_id) if context.span_id else None
+        if not context.span_id:
+            return None
+        return b"%032x%016x0%d" % (context.trace_id, context.span_id, context.trace_flags & 1)
     except Exception:  # It may be only half imported.
         return None
 
@@ -87,7 +55,7 @@ class Span:
             token = writer.span_begin(
                 outer,
                 str(self._name).encode("utf-8", "backslashreplace"),
-                _as_json(self._attributes) if self._attributes else None,
+                as_json(self._attributes) if self._attributes else None,
                 _application_ids(otel) if otel else None,
             )
             SPAN.set(token)
@@ -109,11 +77,34 @@ class Span:
             failed = kind is not None and not issubclass(kind, (GeneratorExit, StopIteration))
             writer.span_end(token, inner, kind.__name__.encode() if kind and failed else None)
 
+    def _again(self) -> "Span":
+        """One like it, which is not open."""
+        made = Span()
+        made._name, made._attributes, made._open = self._name, self._attributes, None
+        return made
+
+    def child_of(self, parent: object) -> "Span":
+        """A span like this one, whose parent in exported traces is `parent`.
+
+        That is a `traceparent` header, a mapping that holds one, or an OpenTelemetry `SpanContext`,
+        `Span` or `Context`. None, or anything else that is no valid context, is skipped.
+        """
+        return _RelatedSpan(self, parent, [])
+
+    def linked_to(self, contexts: object) -> "Span":
+        """A span like this one, also linked to a context or to each of an iterable of them.
+
+        A batch is linked to the requests that it serves. Contexts are as for `child_of`.
+        """
+        from warpforge._capture import relations
+
+        return _RelatedSpan(self, None, relations.each(contexts))
+
     def __call__(self, function: Function) -> Function:
         """Put each call of `function` in a span; for a generator, each resumption."""
         import inspect
 
-        name, attributes = self._name, self._attributes
+        name, again = self._name, self._again
         if callable(name):
             raise WarpForgeError('a span needs a name: write @warpforge.span("name")')
         if inspect.isasyncgenfunction(function):
@@ -122,11 +113,11 @@ class Span:
             )
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with span(name, **attributes):
+            with again():
                 return function(*args, **kwargs)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with span(name, **attributes):
+            with again():
                 return await function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -134,7 +125,7 @@ class Span:
             resume, value = generator.send, None
             while True:
                 try:
-                    with span(name, **attributes):
+                    with again():
                         item = resume(value)
                 except StopIteration as stop:
                     return stop.value
@@ -149,6 +140,47 @@ class Span:
         elif inspect.isgeneratorfunction(function):
             wrapper = generate
         return cast("Function", functools.wraps(function)(wrapper))
+
+
+class _RelatedSpan(Span):
+    """A class of its own, so that a plain span pays nothing for it."""
+
+    __slots__ = ("_links", "_parents", "_words")
+    _parents: list[object]
+    _links: list[object]
+    _words: list[bytes]  # Made when first needed, and shared by the calls of a decorated function.
+
+    def __init__(self, base: Span, parent: object, links: list[object]) -> None:
+        self._name, self._attributes, self._open = base._name, base._attributes, None
+        self._parents, self._links, self._words = [parent], links, []
+        if isinstance(base, _RelatedSpan):
+            self._parents, self._links = [parent, *base._parents], base._links + links
+
+    def _again(self) -> Span:
+        made = _RelatedSpan.__new__(_RelatedSpan)
+        made._name, made._attributes, made._open = self._name, self._attributes, None
+        made._parents, made._links, made._words = self._parents, self._links, self._words
+        return made
+
+    def _relations(self) -> bytes:
+        if not self._words:
+            from warpforge._capture.relations import words
+
+            self._words.append(words(self._parents, self._links))
+        return self._words[0]
+
+    def _begin(self) -> None:
+        if writer := current.writer():
+            otel, outer = sys.modules.get("opentelemetry.trace"), SPAN.get()
+            words = filter(None, (otel and _application_ids(otel), self._relations()))
+            token = writer.span_begin(
+                outer,
+                str(self._name).encode("utf-8", "backslashreplace"),
+                as_json(self._attributes) if self._attributes else None,
+                b" ".join(words) or None,
+            )
+            SPAN.set(token)
+            self._open = (writer, token, outer, self._open)
 
 
 def span(name: str, /, **attributes: object) -> Span:
@@ -172,9 +204,10 @@ def switch(*, on: bool) -> None:
     That halves its cost. `with` fetches both methods on entry, so a span that is open across a
     switch still gets a matching pair.
     """
-    methods: Any = Span
-    methods.__exit__ = Span._end if on else "".format
-    methods.__enter__ = Span._begin if on else _RETURNS_NONE
+    for kind in (Span, _RelatedSpan):
+        methods: Any = kind
+        methods.__exit__ = kind._end if on else "".format
+        methods.__enter__ = kind._begin if on else _RETURNS_NONE
 
 
 switch(on=False)
