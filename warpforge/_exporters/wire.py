@@ -72,8 +72,18 @@ def flat(rows: pa.Array) -> tuple[Array, Array]:
 
 def side_by_side(count: int, *pieces: bytes | Array) -> Array:
     """Pieces of fixed width as one."""
-    blocks = [np.frombuffer(p, "u1")[None] if isinstance(p, bytes) else p for p in pieces]
-    return np.concatenate([np.broadcast_to(b, (count, b.shape[1])) for b in blocks], axis=1)
+    parts = [piece if isinstance(piece, bytes) else bytes(piece.shape[1]) for piece in pieces]
+    template = b"".join(parts)
+    rows, start = np.frombuffer(bytearray(template) * count, "u1").reshape(count, len(template)), 0
+    for piece, part in zip(pieces, parts, strict=True):
+        if not isinstance(piece, bytes) and part:
+            # As one item, a row's bytes are copied at once.
+            item = f"V{len(part)}"
+            rows[:, start : start + len(part)].view(item)[:] = np.ascontiguousarray(piece).view(
+                item
+            )
+        start += len(part)
+    return rows
 
 
 def join(count: int, *pieces: Piece) -> pa.Array:
