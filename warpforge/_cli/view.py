@@ -8,23 +8,9 @@ from typing import Annotated
 
 import typer
 
-from warpforge._cli.arguments import TracePath, open_trace
+from warpforge._cli.arguments import End, SpanChoice, Start, TracePath, open_trace
 from warpforge._cli.terminal import command_line, counted, progress_bar, say, size
 
-_TIME = "An offset from the trace's start, such as 1.5s or 200ms, or nanoseconds since the epoch."
-Start = Annotated[
-    str | None, typer.Option(metavar="TIME", help=f"Leave out what ended before this. {_TIME}")
-]
-End = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Leave out what started at this time or later.")
-]
-Span = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME|ID",
-        help="Keep only these spans, those inside them, and the work they launched.",
-    ),
-]
 _SLOW_BYTES = 300_000_000
 
 
@@ -54,7 +40,7 @@ def view(
     trace: TracePath,
     start: Start = None,
     end: End = None,
-    span: Span = None,
+    span: SpanChoice = None,
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="By default 9001, or any that is free."),

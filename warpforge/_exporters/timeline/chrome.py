@@ -29,7 +29,9 @@ _TIDS = 1 << 24  # Above every pid: Perfetto takes a thread with a process's num
 
 
 def _json(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    """Perfetto v52 refuses a whole file for a string that ends in the usual escaped backslash."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.replace("\\\\", "\\u005c").encode()
 
 
 def _decimal(values: Array) -> pa.Array:
@@ -50,9 +52,10 @@ def _where(chosen: Array, *pieces: wire.Piece) -> pa.Array:
 
 
 def _opening(look: Look) -> bytes:
-    """An event, up to the last of its look's arguments."""
-    event = {"name": look.label, "cat": look.category, "args": look.arguments}
-    return b",\n" + _json(event)[:-2]
+    """An event up to the end of its arguments, or to the value of its own number."""
+    arguments = look.arguments | ({look.number: 0} if look.number else {})
+    event = _json({"name": look.label, "cat": look.category, "args": arguments})
+    return b",\n" + event.removesuffix(b"0}}" if look.number else b"}}")
 
 
 class _Encoder:
@@ -76,15 +79,11 @@ class _Encoder:
         name = f"{track.name}, lane {track.lane + 1}" if track.lane else track.name
         return self._metadata("thread_name", {"name": name}, tid=_TIDS + track.number)
 
-    def _events(self, slices: Slices, rows: Columns, openings: pa.Array, bare: Array) -> Bytes:
+    def _events(self, slices: Slices, rows: Columns, openings: pa.Array) -> Bytes:
         starts, ends = rows["start"], rows["end"]
         pieces: list[wire.Piece] = [wire.take(openings, rows["look"])]
-        is_first = bare[rows["look"]]
-        for name in slices.numbers:
-            known = rows[name] != NONE
-            pieces.append(_where(known & ~is_first, b","))
-            pieces.append(_where(known, _json(name) + b":", _decimal(rows[name])))
-            is_first &= ~known
+        if slices.looks[0].number:
+            pieces.append(_decimal(rows["number"]))
         place = wire.join(
             len(rows),
             b',"pid":%d,"tid":' % self._pid,
@@ -106,11 +105,10 @@ class _Encoder:
 
     def slices(self, slices: Slices) -> Iterator[Bytes]:
         openings = wire.of_each([_opening(look) for look in slices.looks])
-        bare = np.array([not look.arguments for look in slices.looks])
         sizes = np.diff(wire.flat(openings)[1])[slices.rows["look"]] + 200
         firsts = np.flatnonzero(np.diff(np.cumsum(sizes) // _CHUNK_BYTES, prepend=-1)).tolist()
         for first, last in zip(firsts, [*firsts[1:], None], strict=True):
-            yield self._events(slices, slices.rows.take(slice(first, last)), openings, bare)
+            yield self._events(slices, slices.rows.take(slice(first, last)), openings)
 
     def samples(self, samples: Samples) -> Bytes:
         track = self._counters[samples.track]

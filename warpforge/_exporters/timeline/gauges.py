@@ -8,6 +8,7 @@ import numpy as np
 
 from warpforge._exporters.timeline import looks, reading
 from warpforge._exporters.timeline.items import NONE
+from warpforge._exporters.timeline.window import Window
 from warpforge._journal.columns import Array, Columns
 from warpforge._store.calls import find
 from warpforge._store.trace import Trace
@@ -51,14 +52,17 @@ class DeviceLoad:
     stretches of a round length, which is chosen to give a sample for every hundred slices or so.
     """
 
-    def __init__(self, stretch: reading.Stretch) -> None:
-        self._last_ns, self._covered_ns = stretch.last_ns, 0
-        length = stretch.last_ns - stretch.first_ns
+    def __init__(self, stretch: reading.Stretch, window: Window) -> None:
+        first_ns = max(stretch.first_ns, window.start_ns or 0)
+        self._last_ns = min(stretch.last_ns, window.end_ns or stretch.last_ns)
+        # A cut in time parts launches from their work, and the queue would read too short.
+        self._knows_queue = window.start_ns is None and window.end_ns is None
+        self._covered_ns, length = 0, self._last_ns - first_ns
         most = min(max(stretch.rows // 128, 1000), 1 << 17)
         widths = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
         width = next(width for width in widths if width * most >= length)
         self._busy, self._queued, self._copied = (
-            _Means(stretch.first_ns, width, -(-length // width)) for _ in range(3)
+            _Means(first_ns, width, -(-length // width)) for _ in range(3)
         )
 
     def add(self, work: Columns) -> None:
@@ -73,9 +77,10 @@ class DeviceLoad:
         self._copied.add(starts, ends, work["copied"][copies] / (ends - starts))
 
     def series(self, device: str) -> Iterator[Series]:
-        yield from self._busy.series(f"{device} busy", "%", self._last_ns)
-        yield from self._copied.series(f"{device} copies", "GB/s", self._last_ns)
-        yield from self._queued.series(f"{device} queue", "launches", self._last_ns)
+        yield from self._busy.series(f"{device}: busy", "%", self._last_ns)
+        yield from self._copied.series(f"{device}: copies", "GB/s", self._last_ns)
+        if self._knows_queue:
+            yield from self._queued.series(f"{device}: queue", "launches", self._last_ns)
 
 
 class KernelCounters:

@@ -5,7 +5,7 @@ before its first use. The slices of one track come in order of their start, and 
 not overlap. An arrow's tail comes before its head.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from warpforge._journal.columns import Array, Columns
@@ -32,24 +32,24 @@ class Track(NamedTuple):
 
 
 class Look(NamedTuple):
-    """What many slices have in common."""
+    """What many slices have in common. `number` names an argument that each has its own of."""
 
     category: str
     label: str
     arguments: dict[str, Value]
+    number: str | None = None
 
 
 @dataclass(frozen=True)
 class Slices:
-    """`rows` has `track`, `start`, `end`, `look` (an index), `arrow` and each of `numbers`.
+    """`rows` has `track`, `start`, `end`, `look` (an index), `arrow` and perhaps `number`.
 
-    `numbers` are arguments that differ from row to row. An `arrow` is an id, or `NONE`; it points
-    at these slices if `arrows_end`, and else away from them.
+    Either all of `looks` name a number, or none does. An `arrow` is an id, or `NONE`; it points at
+    these slices if `arrows_end`, and else away from them.
     """
 
     rows: Columns
     looks: list[Look]
-    numbers: list[str] = field(default_factory=list)
     arrows_end: bool = False
 
 

@@ -1,5 +1,6 @@
 """Turns a trace's rows into the items of a timeline."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +12,7 @@ from warpforge._exporters.timeline import lanes, looks, reading
 from warpforge._exporters.timeline.arrows import Arrows
 from warpforge._exporters.timeline.gauges import DeviceLoad, KernelCounters, Series
 from warpforge._exporters.timeline.items import NONE, Item, Look, Process, Samples, Slices, Track
-from warpforge._exporters.timeline.looks import APPEARANCES, Row
+from warpforge._exporters.timeline.looks import APPEARANCES, Row, RowName
 from warpforge._exporters.timeline.window import LATEST_NS, extent
 from warpforge._journal.columns import Array, Columns
 
@@ -27,13 +28,28 @@ def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
             yield int(keys[places[0]]), places
 
 
-def _process_name(process_id: int, facts: Row) -> str:
-    words = [
-        f"{facts.get('host')}:" if facts.get("host") else "",
-        "" if facts.get("rank") is None else f"rank {facts['rank']},",
-        (facts.get("command") or f"process {process_id}")[:200],
-    ]
-    return looks.text(" ".join(filter(None, words)))
+def _gather(runs: _Runs) -> tuple[Columns, list[Look], list[RowName]]:
+    """Runs of rows as one, in order of time; and the looks and row names that it indexes."""
+    pieces, all_looks, names = [], list[Look](), dict[RowName, int]()
+    for table, rows in runs:
+        appearance = APPEARANCES[table]
+        look, distinct = looks.distinct(rows, appearance.look_columns.split())
+        name, places = looks.distinct(rows, appearance.row_columns.split())
+        named = [names.setdefault(appearance.row_name(row), len(names)) for row in places]
+        piece = {key: reading.numbers(rows, c) for key, c in appearance.number_columns.items()}
+        piece["start"], piece["end"] = reading.times(table, rows)
+        piece |= {"look": look + len(all_looks), "name": np.array(named)[name]}
+        pieces.append(Columns(piece))
+        all_looks += map(appearance.look, distinct)
+    merged = functools.reduce(Columns.followed_by, pieces)
+    if len(pieces) > 1:
+        merged = merged.take(np.argsort(merged["start"], kind="stable"))
+    return merged, all_looks, list(names)
+
+
+def _are(rows: Columns, their_looks: list[Look], category: str) -> Array:
+    chosen: Array = np.array([look.category == category for look in their_looks])[rows["look"]]
+    return chosen
 
 
 class _ProcessLayout:
@@ -45,7 +61,9 @@ class _ProcessLayout:
         self._new_tracks: list[Track] = []
         self._side_by_side: dict[str, lanes.SideBySide] = defaultdict(lanes.SideBySide)
         self._nested: dict[str, lanes.Nested] = defaultdict(lanes.Nested)
-        self._loads: dict[int, DeviceLoad] = defaultdict(lambda: DeviceLoad(stretch))
+        self._loads: dict[str, DeviceLoad] = defaultdict(
+            lambda: DeviceLoad(stretch, timeline.window)
+        )
 
     def _track(self, name: str, lane: int, unit: str | None = None) -> int:
         if (name, lane, unit) not in self._tracks:
@@ -57,36 +75,12 @@ class _ProcessLayout:
         tracks, self._new_tracks = self._new_tracks, []
         return [*tracks, item]
 
-    def _gather(self, runs: _Runs, numbers: list[str]) -> tuple[Columns, list[Look], list[str]]:
-        """Runs of rows as one, in order of time; and the looks and row names that it indexes."""
-        pieces, all_looks, names = [], list[Look](), dict[str, int]()
-        for table, rows in runs:
-            appearance = APPEARANCES[table]
-            look, distinct = looks.distinct(rows, appearance.look_columns.split())
-            name, places = looks.distinct(rows, appearance.row_columns.split())
-            named = [names.setdefault(appearance.row_name(row), len(names)) for row in places]
-            gpus = [NONE if r.get("backend") == "cpu" else r.get("device", NONE) for r in places]
-            piece = dict(zip(("start", "end"), reading.times(table, rows), strict=True))
-            piece |= {"look": look + len(all_looks), "name": np.array(named)[name]}
-            piece["gpu"] = np.array(gpus)[name]
-            for column in numbers:
-                present = column in rows.column_names
-                piece[column] = (
-                    reading.numbers(rows, column) if present else np.full(len(rows), NONE)
-                )
-            pieces.append(piece)
-            all_looks += map(appearance.look, distinct)
-        merged = Columns({key: np.concatenate([p[key] for p in pieces]) for key in pieces[0]})
-        if len(pieces) > 1:
-            merged = merged.take(np.argsort(merged["start"], kind="stable"))
-        return merged, all_looks, list(names)
-
-    def _on_tracks(self, rows: Columns, names: list[str]) -> Columns:
+    def _on_tracks(self, rows: Columns, names: list[RowName]) -> Columns:
         tracks = np.empty(len(rows), "i8")
         for index, places in _groups(rows["name"]):
-            name, starts, ends = names[index], rows["start"][places], rows["end"][places]
-            if "parent_id" in rows.arrays:
-                family = rows["span_id"][places], rows["parent_id"][places]
+            name, starts, ends = names[index].text, rows["start"][places], rows["end"][places]
+            if "parent" in rows.arrays:
+                family = rows["number"][places], rows["parent"][places]
                 lane = self._nested[name].place(starts, ends, *family)
             else:
                 lane = self._side_by_side[name].place(starts, ends)
@@ -94,36 +88,33 @@ class _ProcessLayout:
         return rows.with_columns(track=tracks, arrow=np.full(len(rows), NONE))
 
     def _spans(self, runs: _Runs) -> Iterator[Item]:
-        rows, span_looks, names = self._gather(runs, ["span_id", "parent_id"])
-        rows = rows.take(np.lexsort((rows["span_id"], -rows["end"], rows["start"])))
-        yield from self._after_its_tracks(
-            Slices(self._on_tracks(rows, names), span_looks, ["span_id"])
-        )
+        rows, span_looks, names = _gather(runs)
+        rows = rows.take(np.lexsort((rows["number"], -rows["end"], rows["start"])))
+        yield from self._after_its_tracks(Slices(self._on_tracks(rows, names), span_looks))
 
     def _logs(self, runs: _Runs) -> Iterator[Item]:
-        rows, log_looks, names = self._gather(runs, [])
+        rows, log_looks, names = _gather(runs)
         yield from self._after_its_tracks(Slices(self._on_tracks(rows, names), log_looks))
 
     def _calls(self, runs: _Runs) -> Iterator[Item]:
-        rows, call_looks, names = self._gather(runs, ["correlation_id"])
-        starters = np.array([look.category == "launch" for look in call_looks])
-        correlations = np.where(starters[rows["look"]], rows["correlation_id"], NONE)
-        arrows = self._timeline.arrows.leave(correlations, rows["start"])
+        rows, call_looks, names = _gather(runs)
+        launches = np.where(_are(rows, call_looks, "launch"), rows["call"], NONE)
+        arrows = self._timeline.arrows.leave(launches, rows["start"])
         rows = self._on_tracks(rows, names).with_columns(arrow=arrows)
         yield from self._after_its_tracks(Slices(rows, call_looks))
 
     def _work(self, runs: _Runs) -> Iterator[Item]:
-        shown = ["kernel_id", "size_bytes"]
-        rows, work_looks, names = self._gather(runs, ["correlation_id", *shown])
-        arrows, launched = self._timeline.arrows.arrive(rows["correlation_id"], rows["start"])
+        rows, work_looks, names = _gather(runs)
+        arrows, launched = self._timeline.arrows.arrive(rows["call"], rows["start"])
         rows = self._on_tracks(rows, names).with_columns(arrow=arrows)
-        yield from self._after_its_tracks(Slices(rows, work_looks, shown, arrows_end=True))
-        is_copy = np.array([look.category == "copy" for look in work_looks])[rows["look"]]
+        yield from self._after_its_tracks(Slices(rows, work_looks, arrows_end=True))
         load = Columns({"start": rows["start"], "end": rows["end"], "launched": launched})
-        load = load.with_columns(copied=rows["size_bytes"] * is_copy)
-        for device in np.unique(rows["gpu"][rows["gpu"] != NONE]).tolist():
-            self._loads[device].add(load.take(rows["gpu"] == device))
-        yield from self._samples(self._timeline.counters.of(rows["kernel_id"], rows["start"]))
+        load = load.with_columns(copied=rows["number"] * _are(rows, work_looks, "copy"))
+        gpus = [name.gpu for name in names]
+        for gpu in dict.fromkeys(filter(None, gpus)):
+            self._loads[gpu].add(load.take(np.array([g == gpu for g in gpus])[rows["name"]]))
+        kernel_ids = np.where(_are(rows, work_looks, "kernel"), rows["number"], NONE)
+        yield from self._samples(self._timeline.counters.of(kernel_ids, rows["start"]))
 
     def _samples(self, all_series: Iterable[Series]) -> Iterator[Item]:
         for name, unit, times, values in all_series:
@@ -141,12 +132,12 @@ class _ProcessLayout:
                 yield from items(runs)
 
     def ending(self, losses: list[tuple[int, Look]]) -> Iterator[Item]:
-        for device, load in self._loads.items():
-            yield from self._samples(load.series(looks.device_name({"device": device})))
+        for gpu, load in self._loads.items():
+            yield from self._samples(load.series(gpu))
         if losses:
             times, places = np.array([time for time, _ in losses]), np.arange(len(losses))
             rows = Columns({"start": times, "end": times, "look": places, "name": places * 0})
-            rows = self._on_tracks(rows.take(np.argsort(times, kind="stable")), ["Losses"])
+            rows = self._on_tracks(rows.take(np.argsort(times, kind="stable")), [RowName("Losses")])
             yield from self._after_its_tracks(Slices(rows, [look for _, look in losses]))
 
 
@@ -154,7 +145,7 @@ class Layout:
     """Once `items` has run out, `slices` says how many there were."""
 
     def __init__(self, reader: reading.Reader) -> None:
-        self._reader, trace = reader, reader.trace
+        self._reader, self.window, trace = reader, reader.window, reader.trace
         self._facts = {row["process_id"]: row for row in trace.table("processes").to_pylist()}
         self._losses: dict[int, list[Row]] = defaultdict(list)
         for row in trace.table("losses").to_pylist():
@@ -170,7 +161,7 @@ class Layout:
         if time is None and facts.get("start_ns") is not None:
             time = facts["start_ns"] + (facts["duration_ns"] or 0)
         time = last if time is None or not 0 <= time < LATEST_NS else time
-        if not self._reader.window.is_whole:
+        if not self.window.is_whole:
             time = max(min(time, last), min(stretch.first_ns for stretch in stretches))
         details = {name: row[name] for name in ("count", "detail", "time_ns")}
         return time, looks.look("loss", f"Lost: {row['reason']}", **details)
@@ -185,11 +176,14 @@ class Layout:
     def _process(self, process_id: int, taken: set[int]) -> Process:
         """Processes of two hosts or containers can have one pid, and Perfetto would merge them."""
         facts = self._facts.get(process_id, {})
-        pid, name = facts.get("pid") or 0, _process_name(process_id, facts)
+        pid, rank, words = facts.get("pid") or 0, facts.get("rank"), [facts.get("host")]
+        words.append(None if rank is None else f"rank {rank}")
         if pid in taken or not 0 < pid < _SPARE_PIDS:
-            pid, name = _SPARE_PIDS + process_id, f"{name} (pid {pid})" if pid else name
+            words.append(f"pid {pid or 'unknown'}")
+            pid = _SPARE_PIDS + process_id
         taken.add(pid)
-        return Process(pid, name)
+        command = (facts.get("command") or "unknown command")[:200]
+        return Process(pid, looks.text(f"{', '.join(filter(None, words))} ({command})".strip()))
 
     def _items(self, progress: Callable[[int, int], None]) -> Iterator[Item]:
         stretches, pids = self._reader.stretches, set[int]()

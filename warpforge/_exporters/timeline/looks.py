@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,9 +33,9 @@ def _value(value: object) -> Value:
     return text(json.dumps(value, ensure_ascii=False))
 
 
-def look(category: str, label: str | None, **arguments: object) -> Look:
+def look(category: str, label: str | None, number: str | None = None, **arguments: object) -> Look:
     known = {name: _value(value) for name, value in arguments.items() if value is not None}
-    return Look(category, text(label or "(no name)"), known)
+    return Look(category, text(label or "(no name)"), known, number)
 
 
 def _with_attributes(plain: Look, attributes: str | None) -> Look:
@@ -45,7 +45,7 @@ def _with_attributes(plain: Look, attributes: str | None) -> Look:
         given = {text(key): _value(value) for key, value in json.loads(attributes).items()}
     except (ValueError, AttributeError, RecursionError):
         given = {"attributes": text(attributes)}
-    ours = {"", "span_id", *plain.arguments}
+    ours = {"", plain.number, *plain.arguments}
     given = {f"attribute {key}" if key in ours else key: value for key, value in given.items()}
     return plain._replace(arguments=given | plain.arguments)
 
@@ -54,6 +54,7 @@ def _span(row: Row) -> Look:
     plain = look(
         "span",
         row["name"],
+        "span_id",
         state=None if row["state"] == "ended" else row["state"],
         error=row["error"],
         source=None if row["source"] == "python" else row["source"],
@@ -90,28 +91,34 @@ def _kernel(row: Row) -> Look:
     label = row["short_name"] or row["name"]
     timing = None if row["timing"] == "device" else row["timing"]
     kernel = None if full == label else full
-    return look("kernel", label, kernel=kernel, timing=timing, graph_id=row["graph_id"])
+    return look(
+        "kernel", label, "kernel_id", kernel=kernel, timing=timing, graph_id=row["graph_id"]
+    )
 
 
 def _copy(row: Row) -> Look:
     direction, source = row["direction"] or "", row["source_memory"]
     if direction == "memset":
-        return look("memset", "Memset", graph_id=row["graph_id"])
+        return look("memset", "Memset", "size_bytes", graph_id=row["graph_id"])
     label = f"Copy {direction.replace('_', ' ')}".strip()
     memory = source and f"{source} to {row['destination_memory'] or 'unknown'}"
-    return look("copy", label, memory=memory, graph_id=row["graph_id"])
+    return look("copy", label, "size_bytes", memory=memory, graph_id=row["graph_id"])
 
 
-def _thread(suffix: str) -> Callable[[Row], str]:
-    return lambda row: f"CPU thread {row['thread_id']}{suffix}"
+class RowName(NamedTuple):
+    text: str
+    gpu: str | None = None
 
 
-def device_name(row: Row) -> str:
-    return "Kernels on the CPU" if row.get("backend") == "cpu" else f"GPU {row['device']}"
+def _thread(suffix: str) -> Callable[[Row], RowName]:
+    return lambda row: RowName(f"CPU thread {row['thread_id']}{suffix}")
 
 
-def _stream(row: Row) -> str:
-    return device_name(row) + ("" if row["stream"] is None else f" stream {row['stream']}")
+def _stream(row: Row) -> RowName:
+    if row.get("backend") == "cpu":
+        return RowName("Kernels on the CPU")
+    gpu = f"GPU {row['device']}"
+    return RowName(gpu if row["stream"] is None else f"{gpu} stream {row['stream']}", gpu)
 
 
 @dataclass(frozen=True)
@@ -121,15 +128,19 @@ class Appearance:
     Perfetto sorts a process's rows by name, so the names put spans over calls over device work.
     """
 
-    row_name: Callable[[Row], str]
+    row_name: Callable[[Row], RowName]
     row_columns: str
     look: Callable[[Row], Look]
     look_columns: str
-    number_columns: str
+    number_columns: dict[str, str]  # By what the layout calls them.
 
     @property
     def columns(self) -> list[str]:
-        return f"{self.row_columns} {self.look_columns} {self.number_columns}".split()
+        return [
+            *self.row_columns.split(),
+            *self.look_columns.split(),
+            *self.number_columns.values(),
+        ]
 
 
 APPEARANCES = {
@@ -138,17 +149,17 @@ APPEARANCES = {
         "thread_id",
         _span,
         "name state error source attributes otel_trace_id otel_span_id",
-        "span_id parent_id",
+        {"number": "span_id", "parent": "parent_id"},
     ),
     "logs": Appearance(
-        _thread(" events"), "thread_id", _log, "message level source attributes", ""
+        _thread(" events"), "thread_id", _log, "message level source attributes", {}
     ),
     "api_calls": Appearance(
         _thread(" calls"),
         "thread_id",
         _call,
         "name category state kernel_name result",
-        "correlation_id",
+        {"call": "correlation_id"},
     ),
     "kernels": Appearance(
         _stream,
@@ -156,31 +167,37 @@ APPEARANCES = {
         _kernel,
         "name short_name timing graph_id grid_x grid_y grid_z block_x block_y block_z "
         "registers_per_thread static_shared_bytes dynamic_shared_bytes",
-        "correlation_id kernel_id",
+        {"number": "kernel_id", "call": "correlation_id"},
     ),
     "copies": Appearance(
         _stream,
         "device stream",
         _copy,
         "direction source_memory destination_memory graph_id",
-        "correlation_id size_bytes",
+        {"number": "size_bytes", "call": "correlation_id"},
     ),
 }
 
 
-def distinct(rows: pa.Table, columns: Sequence[str]) -> tuple[Array, list[Row]]:
-    """For each row an index into the distinct values of `columns`, which go by a 64-bit hash."""
-    hashes = np.zeros(len(rows), "i8")
-    for name in columns:
-        values = numbers(rows, name)
-        if values.min() != values.max():
-            hashes ^= values
-            hashes *= 0x5851F42D4C957F2D
-            hashes ^= (hashes.view("u8") >> 29).view("i8")
-    keys = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(hashes)])
+def _kinds(columns: list[Array]) -> tuple[Array, int]:
+    """Numbers the distinct rows of `columns` by a 64-bit hash, and says how many there are."""
+    hashes = np.zeros(len(columns[0]), "i8")
+    for values in columns:
+        hashes ^= values
+        hashes *= 0x5851F42D4C957F2D
+        hashes ^= (hashes.view("u8") >> 29).view("i8")
+    keys = pa.Array.from_buffers(pa.int64(), len(hashes), [None, pa.py_buffer(hashes)])
     encoded = pc.dictionary_encode(keys)
-    indices = np.frombuffer(encoded.indices.buffers()[1], "i4", len(rows)).astype("i8")
-    examples = np.empty(len(encoded.dictionary), "i8")
+    indices = np.frombuffer(encoded.indices.buffers()[1], "i4", len(hashes))
+    return indices.astype("i8"), len(encoded.dictionary)
+
+
+def distinct(rows: pa.Table, columns: Sequence[str]) -> tuple[Array, list[Row]]:
+    """For each row an index into the distinct values of `columns`, and those values."""
+    known = (numbers(rows, name) for name in columns if rows[name].null_count < len(rows))
+    varying = [values for values in known if values.min() != values.max()]
+    indices, count = _kinds(varying) if varying else (np.zeros(len(rows), "i8"), 1)
+    examples = np.empty(count, "i8")
     examples[indices] = np.arange(len(rows))
     lists = [
         (c.cast(pa.large_string()) if pa.types.is_dictionary(c.type) else c).to_pylist()

@@ -74,62 +74,60 @@ def _defaults(track: int) -> bytes:
     return delimited(_DEFAULTS, _number(_DEFAULT_CLOCK, _STEPS) + event)
 
 
-def _short_varints(values: Array) -> tuple[pa.Array, Array]:
-    """Each only as wide as it must be, and those widths."""
-    values, widths = values.view("u8"), np.ones(len(values), "i8")
-    longer = np.flatnonzero(values > 0x7F)
-    places = [(longer, values[longer] >> 7)]
-    while len(longer := places[-1][0]):
+def _short_varints(values: Array) -> pa.Array:
+    """Each only as wide as it must be, but for a least width of two, which nearly all need."""
+    longer = np.flatnonzero(values.view("u8") >> 14)
+    rest, widths = values.view("u8")[longer] >> 14, np.full(len(values), 2)
+    places = []
+    while len(longer):
+        places.append((longer, rest.astype("u1")))
         widths[longer] += 1
-        more = np.flatnonzero(places[-1][1] > 0x7F)
-        places.append((longer[more], places[-1][1][more] >> 7))
+        more = np.flatnonzero(rest > 0x7F)
+        longer, rest = longer[more], rest[more] >> 7
     offsets = np.concatenate([[0], np.cumsum(widths)])
     data = np.empty(offsets[-1], "u1")
-    data[offsets[:-1]] = values.astype("u1") | 0x80
-    for place, (rows, rest) in enumerate(places, 1):
-        data[offsets[rows] + place] = rest.astype("u1") | 0x80
+    data[offsets[:-1]], data[1:][offsets[:-1]] = values.astype("u1"), (values >> 7).astype("u1")
+    for place, (rows, digits) in enumerate(places, 2):
+        data[place:][offsets[rows]] = digits
+    data |= 0x80
     data[offsets[1:] - 1] &= 0x7F
-    return wire.binary(data, offsets), widths
+    return wire.binary(data, offsets)
 
 
-def _where_known(values: Array, *before: bytes, within: int = 0) -> list[Piece]:
-    """A varint after `before`, as a field of the message `within` if that is given."""
-    known = values != NONE
-    if not known.any():
-        return []
-    pieces: list[Piece] = [*before, wire.varints(values * known)]
-    pieces = wire.nested(within, *pieces) if within else pieces
-    return pieces if known.all() else [wire.only(known, wire.join(len(values), *pieces))]
+def _event_packets(steps_ns: Array, *fields: Piece) -> list[Piece]:
+    """A step back in time wraps around, as a negative int64 does."""
+    time = tag(_TIMESTAMP, VARINT), _short_varints(steps_ns)
+    return wire.nested(_PACKET, _ON_SEQUENCE, *wire.nested(_EVENT, *fields), *time)
 
 
 class _Encoder:
     def __init__(self, origin_ns: int) -> None:
         self._now_ns, self._process = origin_ns, 0
-        self._ids: dict[int, dict[str, bytes]] = {}
+        self._ids: dict[int, dict[str, int]] = {}
         self._unsent: list[bytes] = []
 
-    def _intern(self, table: int, text: str) -> bytes:
+    def _intern(self, table: int, text: str) -> int:
         ids = self._ids[table]
         if text not in ids:
-            ids[text] = wire.varint(len(ids) + 1)
-            entry = tag(1, VARINT) + ids[text] + delimited(2, text.encode())
-            self._unsent.append(delimited(table, entry))
+            ids[text] = len(ids) + 1
+            self._unsent.append(
+                delimited(table, _number(1, len(ids)) + delimited(2, text.encode()))
+            )
         return ids[text]
-
-    def _key(self, name: str) -> bytes:
-        return tag(_KEY, VARINT) + self._intern(_ANNOTATION_NAMES, name)
 
     def _annotation(self, name: str, value: Value) -> bytes:
         if isinstance(value, str):
-            content = tag(_STRING, VARINT) + self._intern(_STRING_VALUES, value)
+            content = _number(_STRING, self._intern(_STRING_VALUES, value))
         elif isinstance(value, float):
             content = tag(_DOUBLE, FIXED64) + struct.pack("<d", value)
         else:
             content = _number(_BOOL if isinstance(value, bool) else _INT, value)
-        return delimited(_ANNOTATION, self._key(name) + content)
+        return delimited(
+            _ANNOTATION, _number(_KEY, self._intern(_ANNOTATION_NAMES, name)) + content
+        )
 
     def _look(self, look: Look) -> bytes:
-        name = tag(_NAME, VARINT) + self._intern(_EVENT_NAMES, look.label)
+        name = _number(_NAME, self._intern(_EVENT_NAMES, look.label))
         return b"".join([name, *map(self._annotation, look.arguments, look.arguments.values())])
 
     def afresh(self) -> bytes:
@@ -151,57 +149,57 @@ class _Encoder:
             descriptor += delimited(_COUNTER, delimited(_UNIT_NAME, track.unit.encode()))
         return _packet(_number(_TIMESTAMP, 0), delimited(_TRACK_DESCRIPTOR, descriptor))
 
-    def _packets(self, times: Array, events: pa.Array) -> Bytes:
-        """Each of `events` is the rest of a packet. A step back wraps around, to a long varint."""
-        steps, widths = _short_varints(np.diff(times, prepend=self._now_ns))
-        self._now_ns = int(times[-1])
-        sizes = np.diff(wire.flat(events)[1]) + widths + 1
-        head = [tag(_PACKET, wire.BYTES), wire.varints(sizes), tag(_TIMESTAMP, VARINT)]
-        return wire.flat(wire.join(len(times), *head, steps, events))[0].data
-
     def _run(self, slices: Slices, rows: Columns, looks: pa.Array, names_tracks: bool) -> Bytes:
+        """Each slice's end comes right after its beginning, and so before what begins then."""
         starts, ends, count = rows["start"], rows["end"], len(rows)
         track = [tag(_TRACK, VARINT), wire.varints(rows["track"])] if names_tracks else []
         kinds = np.where(ends == starts, _INSTANT, _BEGIN).astype("u1")[:, None]
-        fields = [tag(_TYPE, VARINT), kinds, *track]
-        flow = _TERMINATING_FLOW if slices.arrows_end else _FLOW
-        fields += _where_known(rows["arrow"], tag(flow, VARINT))
-        for name in slices.numbers:
-            key = self._key(name)
-            fields += _where_known(rows[name], key, tag(_INT, VARINT), within=_ANNOTATION)
+        fields: list[Piece] = [tag(_TYPE, VARINT), kinds, *track]
+        has_arrow, flow = rows["arrow"] != NONE, _TERMINATING_FLOW if slices.arrows_end else _FLOW
+        arrow = wire.join(count, tag(flow, VARINT), wire.varints(rows["arrow"] * has_arrow))
+        if "key" in rows.arrays:
+            key = tag(_KEY, VARINT), wire.varints(rows["key"])
+            fields += wire.nested(
+                _ANNOTATION, *key, tag(_INT, VARINT), wire.varints(rows["number"])
+            )
+        fields.append(wire.only(has_arrow, arrow))
         fields.append(wire.take(looks, rows["look"]))
-        begins = wire.join(count, _ON_SEQUENCE, *wire.nested(_EVENT, *fields))
-        closes = wire.join(count, _ON_SEQUENCE, *wire.nested(_EVENT, _number(_TYPE, _END), *track))
-        # At one time, what ends must do so before anything begins.
-        closing = np.flatnonzero((ends > starts) & (ends != OPEN))
-        times = np.concatenate([ends[closing], starts])
-        order = np.argsort(times, kind="stable")
-        places = np.concatenate([closing, np.arange(count, 2 * count)])[order]
-        return self._packets(times[order], wire.take(pa.concat_arrays([closes, begins]), places))
+        reached = np.where(ends == OPEN, starts, ends)
+        pieces = _event_packets(starts - np.append(self._now_ns, reached[:-1]), *fields)
+        closing = _event_packets(reached - starts, _number(_TYPE, _END), *track)
+        closes = reached > starts
+        pieces += closing if closes.all() else [wire.only(closes, wire.join(count, *closing))]
+        self._now_ns = int(reached[-1])
+        return wire.flat(wire.join(count, *pieces))[0].data
 
     def slices(self, slices: Slices) -> Iterator[Bytes]:
         if sum(map(len, self._ids.values())) > _MOST_INTERNED:
             yield self.afresh()
         looks = wire.of_each([self._look(look) for look in slices.looks])
-        for name in slices.numbers:
-            self._key(name)
+        rows = Columns({n: slices.rows[n] for n in ("track", "start", "end", "look", "arrow")})
+        if keys := [self._intern(_ANNOTATION_NAMES, x.number) for x in slices.looks if x.number]:
+            rows = rows.with_columns(key=np.array(keys)[rows["look"]], number=slices.rows["number"])
         if self._unsent:
             yield _packet(delimited(_INTERNED, b"".join(self._unsent)))
             self._unsent = []
-        used = ["track", "start", "end", "look", "arrow", *slices.numbers]
-        rows = Columns({name: slices.rows[name] for name in used})
         counts = np.bincount(rows["track"])
         for track in np.flatnonzero(counts >= _LEAST_RUN).tolist():
             yield _packet(_defaults(track))
             yield self._run(slices, rows.take(rows["track"] == track), looks, False)
         if len(rest := rows.take(counts[rows["track"]] < _LEAST_RUN)):
-            yield self._run(slices, rest, looks, True)
+            by_track = np.argsort(rest["track"], kind="stable")
+            yield self._run(slices, rest.take(by_track), looks, True)
 
     def samples(self, samples: Samples) -> Bytes:
         fields = _number(_TYPE, _SAMPLE) + _number(_TRACK, samples.track)
         values = tag(_COUNTER_VALUE, FIXED64), wire.raw(samples.values, "<f8")
-        event = wire.nested(_EVENT, fields, *values)
-        return self._packets(samples.times, wire.join(len(samples.times), _ON_SEQUENCE, *event))
+        steps_ns, self._now_ns = (
+            np.diff(samples.times, prepend=self._now_ns),
+            int(samples.times[-1]),
+        )
+        return wire.flat(wire.join(len(steps_ns), *_event_packets(steps_ns, fields, *values)))[
+            0
+        ].data
 
 
 def encode(items: Iterable[Item], origin_ns: int) -> Iterator[Bytes]:

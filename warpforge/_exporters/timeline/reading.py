@@ -43,7 +43,9 @@ def times(table: str, rows: pa.Table) -> tuple[Array, Array]:
     starts = numbers(rows, "time_ns" if table == "logs" else "start_ns")
     durations = numbers(rows, "duration_ns")
     ends = starts + durations.clip(0, LATEST_NS >> 1)
-    return starts, ends if table == "logs" else np.where(durations == NONE, OPEN, ends)
+    if table != "logs" and rows["duration_ns"].null_count:
+        ends[durations == NONE] = OPEN
+    return starts, ends
 
 
 def read(trace: Trace, table: str, path: str, columns: Sequence[str]) -> pa.Table:
@@ -52,7 +54,7 @@ def read(trace: Trace, table: str, path: str, columns: Sequence[str]) -> pa.Tabl
     content = pa.BufferReader(trace._checked(path, trace._files[table][path]))
     try:
         file = pq.ParquetFile(content, read_dictionary=strings)
-        return file.read(columns).unify_dictionaries().combine_chunks()
+        return file.read(columns, use_threads=False).unify_dictionaries().combine_chunks()
     except (OSError, pa.ArrowException) as error:
         raise trace._damaged(path) from error
 
@@ -126,6 +128,8 @@ class Reader:
         starts, _ = times(part.table, rows)
         chosen = np.flatnonzero(self._choose(part.table, rows)[0] & (starts >= part.next_ns))
         order = chosen[np.argsort(starts[chosen], kind="stable")]
+        if len(order) == len(rows) and (order[1:] > order[:-1]).all():
+            return rows, starts
         return wire.take(rows, order), starts[order]
 
     def slabs(

@@ -132,7 +132,7 @@ class Server(socketserver.ThreadingTCPServer):
     def offer(self, file: BinaryIO, title: str, shown_ns: tuple[int, int] | None) -> str:
         """Gives the address to open in a browser."""
         self.file, self._title = file, title
-        expand = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": [".*"]}]
+        expand = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": ["[(]"]}]  # Processes.
         self._settings = {"startupCommands": json.dumps(expand, separators=(",", ":"))}
         if shown_ns:
             self._settings |= {"visStart": str(shown_ns[0]), "visEnd": str(shown_ns[1])}

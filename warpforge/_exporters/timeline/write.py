@@ -1,11 +1,15 @@
 """Writes a trace, or a window of it, as a timeline file."""
 
-from collections.abc import Callable
+import contextlib
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
 from warpforge._errors import WarpForgeError
 from warpforge._exporters.timeline import chrome, output, perfetto
+from warpforge._exporters.timeline.items import Item
 from warpforge._exporters.timeline.layout import Layout
 from warpforge._exporters.timeline.reading import Reader
 from warpforge._exporters.timeline.window import Window, extent, parse
@@ -33,6 +37,18 @@ def _losses(trace: Trace) -> dict[str, int | None]:
     return totals
 
 
+def _made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Lays out the next few items while one is encoded. NumPy and Arrow let go of the GIL."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = deque(pool.submit(next, items, None) for _ in range(4))
+        while item := coming.popleft().result():
+            coming.append(pool.submit(next, items, None))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def write(
     trace: Trace,
     path: str,
@@ -56,7 +72,9 @@ def write(
             f"{(last_ns - first_ns) / 1e9:.3f} s from {first_ns}"
         )
     layout = Layout(reader)
-    size_bytes = output.save(path, _ENCODERS[format](layout.items(progress), layout.origin_ns()))
+    origin_ns = layout.origin_ns()
+    with contextlib.closing(_made_ahead(layout.items(progress))) as items:
+        size_bytes = output.save(path, _ENCODERS[format](items, origin_ns))
     # In a window, a counter that was not placed may just belong to a kernel outside it.
     untimed = reader.untimed + (layout.counters.unplaced if window.is_whole else 0)
     return Written(layout.slices, untimed, size_bytes, _losses(trace), window)
