@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 SOURCES := pyproject.toml hatch_build.py schemas/events.toml warpforge/_schema/c_header.py \
 	warpforge/_capture/build.py $(wildcard warpforge/_capture/collector/*)
 
-.PHONY: demo test lint docs wheel
+.PHONY: demo test lint docs wheel peers
 
 demo: .venv/installed
 	$(BIN)/warpforge demo
@@ -23,6 +23,20 @@ docs: .venv/installed
 
 wheel: .venv/installed-dev
 	$(BIN)/python -m build --wheel
+
+# Real OTLP receivers for the tests, which skip those that are missing. About 1 GB.
+peers: .peers/conda/installed .peers/python/installed
+
+.peers/conda/installed: tests/peers/conda.txt
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels \
+		--channel conda-forge --file $<
+	touch $@
+
+.peers/python/installed: tests/peers/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
