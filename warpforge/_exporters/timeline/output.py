@@ -52,7 +52,7 @@ def _opened(path: str) -> Iterator[BinaryIO]:
 
 
 def _gzipped(chunks: Iterable[Bytes]) -> Iterator[Bytes]:
-    # Higher levels take several times as long as the export, for a file a tenth smaller.
+    # The default level takes four times as long, for a file a fifth smaller.
     compressor = zlib.compressobj(1, wbits=16 + zlib.MAX_WBITS)
     yield from map(compressor.compress, chunks)
     yield compressor.flush()
