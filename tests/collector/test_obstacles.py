@@ -93,7 +93,8 @@ steps("during", 20_000)
 
 
 def test_a_disk_that_fills_gives_one_warning_and_counts_what_it_cost(cpu):
-    result = cpu.run(FULL_DISK + "room(-1); time.sleep(0.5); steps('after', 10); print('done')")
+    code = FULL_DISK + "room(-1); time.sleep(0.5); steps('after', 10); print('done')"
+    result = cpu.run(code, env={"WARPFORGE_GC": "0"})  # Dropped pauses would be counted too.
     assert result.stdout == "done\n"
     [warning] = [line for line in warnings(result) if "no native collector" not in line]
     assert "cannot write to" in warning
