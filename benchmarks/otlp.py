@@ -92,7 +92,7 @@ def delivery(trace: Path, kernels: int) -> None:
     long_journal(trace, kernels)
     # In another process, as a child's peak memory starts from its parent's.
     counting = """select (select count(*) from kernels), (select count(*) from copies),
-        2 + least(count(*), 100) from unconfirmed_launches"""  # With the run and its process.
+        (select count(*) from spans) + 2 + least(count(*), 100) from unconfirmed_launches"""
     query = [sys.executable, "-m", "warpforge", "query", trace, counting, "--format", "csv"]
     kernels, copies, others = map(int, subprocess.check_output(query).split()[-1].split(b","))
     for detail in ("all", "budget"):
@@ -103,6 +103,7 @@ def delivery(trace: Path, kernels: int) -> None:
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - start
         assert status == 0
+        # The others are host spans, the run, its process, and the launches at the cut.
         assert detail != "all" or count.value == kernels + copies + others
         print(
             f"{kernels:,} kernels and {copies:,} copies, --detail {detail}: {count.value:,} spans "

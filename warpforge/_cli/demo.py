@@ -54,6 +54,7 @@ def demo(output: Output = None, overwrite: Overwrite = False) -> None:
         )
     for step in (
         f'Query the H100 run:  {command_line("query", _SAMPLE)} "from span_totals"',
+        f"See its timeline:    {command_line('view', _SAMPLE)}",
         "Record your own:     warpforge run -o runs/a -- python train.py",
     ):
         out.print(plain(step), soft_wrap=True)
