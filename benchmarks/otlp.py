@@ -24,6 +24,7 @@ import warpforge
 from warpforge._backends.cpu import _processor_name
 from warpforge._exporters.otlp.placement import Run
 from warpforge._exporters.otlp.translator import Translator
+from warpforge._exporters.otlp.transport.settings import Signal
 from warpforge._journal.layout import TraceFolder
 from warpforge._resources import resource
 from warpforge._store.follower import Follower
@@ -42,7 +43,7 @@ def encoding() -> None:
     follower = Follower(TraceFolder(resource("examples", "h100-training")), 1)
     chunks = [*follower.poll()]
     [process] = follower.tail()["processes"][0].to_pylist()
-    translator = Translator(follower.projection, process, Run.of(process), None)
+    translator = Translator(follower.projection, process, Run.of(process), None, {Signal.traces})
     parcels = [p for chunk in chunks for p in translator.take_in(chunk) if p.stream == "kernels"]
 
     def ours() -> list[bytes]:

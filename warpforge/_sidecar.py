@@ -20,6 +20,16 @@ importlib.import_module(sys.argv[2]).main(*sys.argv[3:])
 """
 
 
+def _import_path() -> list[str]:
+    """The script's folder goes last, as a file of the user's there may be named like a library."""
+    paths = [*map(os.fspath, sys.path)]
+    scripts = [] if sys.flags.safe_path else paths[:1]
+    first, last = (
+        [p for p in part if p not in ("", os.getcwd())] for part in (paths[len(scripts) :], scripts)
+    )
+    return [*first, os.path.dirname(PACKAGE), *last]
+
+
 class Sidecar:
     """Runs `module.main(*arguments)`. A byte on its input asks it to finish; no more, that we died.
 
@@ -28,15 +38,17 @@ class Sidecar:
 
     def __init__(self, module: str, *arguments: str, brief: str = "", heard: bool = False) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._pipe: tuple[int, ...] = ()
         if getattr(sys, "frozen", False):  # There, sys.executable is the program itself.
             return
         ours = {"OPENBLAS_NUM_THREADS": "1", "WARPFORGE_TRACE": "", "WARPFORGE_BRIEF": brief}
         with contextlib.suppress(OSError):
-            paths = [entry for entry in map(os.fspath, sys.path) if entry not in ("", os.getcwd())]
-            path = json.dumps([*paths, os.path.dirname(PACKAGE)])
+            # We keep the reading end too, so that no write can bring the program a SIGPIPE.
+            self._pipe = os.pipe()
+            path = json.dumps(_import_path())
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-S", "-c", _BOOT, path, module, *arguments],
-                stdin=subprocess.PIPE,
+                stdin=self._pipe[0],
                 stdout=subprocess.PIPE,
                 stderr=None if heard else subprocess.DEVNULL,
                 bufsize=0,
@@ -48,13 +60,21 @@ class Sidecar:
 
     def finish(self, wait_s: float) -> bytes:
         """All of its output, if it closes that in time. If not, it finishes by itself."""
-        if self._process:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                return self._process.communicate(b".", wait_s)[0]
-        return b""
+        try:
+            if self._process:
+                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                    os.write(self._pipe[1], b".")
+                    return self._process.communicate(timeout=wait_s)[0]
+            return b""
+        finally:
+            self.abandon()
 
     def abandon(self) -> None:
-        """In a forked child, whose copy of the pipe would hide the parent's death."""
-        for pipe in (self._process.stdin, self._process.stdout) if self._process else ():
-            if pipe:
-                pipe.close()
+        """Also in a forked child, whose copy of the pipe would hide the parent's death."""
+        pipe, self._pipe = self._pipe, ()
+        for descriptor in pipe:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+        if self._process and self._process.stdout:
+            self._process.stdout.close()
+        self._process = None

@@ -41,13 +41,14 @@ placed_processes as (
                 then traceparent[37:52]
             when trace = run_trace then run_span
         end as parent,
-        if(not is_run and (caller is not null or traceparent[4:35] <> run_trace and trace <> run_trace), 32, 0) as room
+        if(not is_run and (caller is not null or traceparent is not null and trace <> run_trace), 32, 0)
+            as room
     from writers, run
 ),
 known_spans as materialized (
     select
         s.span_id as id,
-        s.process_id,
+        s.start_ns,
         coalesce(enclosing.span_id, -1 - s.process_id) as outer_id,
         row_number() over (partition by outer_id order by s.span_id) as place,
         s.source is not distinct from 'otel' as is_application,
@@ -66,7 +67,7 @@ known_spans as materialized (
 placed as (
     select
         -1 - process_id::bigint as id, trace, span, parent, true as sampled,
-        null::varchar as application, room
+        null::varchar as application, room, null::bigint as start_ns, false as in_request
     from placed_processes
     union all
     select
@@ -76,12 +77,17 @@ placed as (
         if(starts_trace or is_application, null, coalesce(remote[33:], outer_span)),
         if(has_links, wanted or inherits_sampled and coalesce(remote, now_in) is not null, inherits_sampled),
         now_in,
-        1000
+        2000,
+        start_ns,
+        outer_in_request or remote is not null or has_links
     from (
         select
             s.*,
             o.trace as outer_trace,
             o.span as outer_span,
+            o.in_request as outer_in_request,
+            o.id >= 0 and not o.in_request
+                and (s.id - o.id > 2000 or s.start_ns - o.start_ns > 10000000000) as in_loop,
             coalesce(s.application, o.application) as now_in,
             coalesce(
                 s.remote_parent[4:35] || s.remote_parent[37:52],
@@ -92,7 +98,8 @@ placed as (
                 when remote is not null then s.application_sampled
                 else o.sampled
             end as inherits_sampled,
-            s.wanted and not inherits_sampled or remote is null and s.place > o.room as starts_trace
+            s.wanted and not inherits_sampled
+                or remote is null and s.place > if(in_loop, 8, o.room) as starts_trace
         from known_spans as s join placed as o on o.id = s.outer_id
     )
 ),

@@ -12,7 +12,13 @@ from tests.doubles import otlp_receiver_double as double
 from tests.doubles.otlp_receiver_double import OK, ReceiverDouble, raw, refuse
 from tests.peers.sending import GRPC, HTTP, Sender
 from warpforge._exporters.otlp.transport import courier
-from warpforge._exporters.otlp.transport.courier import Receipt, Unsupported
+from warpforge._exporters.otlp.transport.courier import (
+    Receipt,
+    Refused,
+    TooLarge,
+    Undelivered,
+    Unsupported,
+)
 
 pytestmark = pytest.mark.timeout(45)  # Less than a sender's usual patience.
 over_http = pytest.mark.parametrize("protocol", [HTTP])
@@ -85,7 +91,8 @@ def test_only_what_the_specification_calls_transient_is_retried(receiver, sender
         assert str(status) in sender.troubles[-1]
     for status in permanent:
         answer(receiver, refuse(status, retry_after=None, message="no, thanks"))
-        reason = sender.failure()
+        kinds = {400: Refused, "INVALID_ARGUMENT": Refused, 413: TooLarge}
+        reason = sender.failure(kind=kinds.get(status, Undelivered))
         assert f"answered {status}" in reason
         assert "(no, thanks)" in reason
     assert receiver.attempts == 2 * len(transient) + len(permanent)
@@ -107,8 +114,10 @@ def test_a_partial_success_is_reported_and_not_retried(receiver, sender, signal)
     assert receiver.attempts == 1
 
 
-def test_an_oversized_request_is_refused_once(receiver, sender):
-    assert "large" in sender.failure(name="x" * (4 << 20))
+def test_an_oversized_request_is_refused_once(receiver, sender, protocol):
+    assert "large" in sender.failure(
+        name="x" * (4 << 20), kind=Refused if protocol == HTTP else TooLarge
+    )
     assert receiver.requests == []
 
 

@@ -1,5 +1,6 @@
 """The `otel_ids` view and the exporter derive ids apart from each other, and must agree."""
 
+import itertools
 import tempfile
 from unittest import mock
 
@@ -7,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.driving import ROOT, rows
-from tests.otlp.sending import address, exported, in_order
+from tests.otlp.sending import address, exported, in_order, links, named, the
 from tests.synthetic import gpu_kernel, new_writer
-from warpforge._journal import file_writer
+from warpforge._journal import file_writer, host
 from warpforge._journal.file_writer import FileWriter
 from warpforge._journal.layout import TraceFolder
 
@@ -82,11 +83,35 @@ def test_they_agree_on_where_a_long_loop_is_split(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACEPARENT", "-".join(["00", *IDS[0], "01"]))
     writer = new_writer(tmp_path)
     whole = writer.span_begin(0, b"whole", None, None)
-    for outer in [whole] * 1010 + [0] * 40:
+    for outer in [whole] * 2010 + [0] * 40:
         writer.span_end(writer.span_begin(outer, b"step", None, None), 0, None)
     writer.close("exited", 0)
     spans = assert_agreement(tmp_path)
     assert len({span["trace_id"] for span in spans}) == 1 + 10 + (41 - 32)
+
+
+def test_a_loop_of_large_or_slow_steps_is_split_sooner_unless_it_is_a_request(tmp_path):
+    writer, clock = new_writer(tmp_path), itertools.count(host.now(), 1000)
+    request = "{}{}01".format(*IDS[0]).encode()
+    with mock.patch.object(host, "now", side_effect=lambda: next(clock)):
+        for name, otel, layers in (
+            (b"large", None, 99),
+            (b"request", request, 99),
+            (b"slow", None, 0),
+        ):
+            whole = writer.span_begin(0, name, None, otel)
+            for _ in range(30):
+                step = writer.span_begin(whole, b"step", None, otel)
+                for _ in range(layers):
+                    writer.span_end(writer.span_begin(step, b"layer", None, otel), 0, None)
+                writer.span_end(step, 0, None)
+                clock = itertools.count(next(clock) + (0 if layers else 10**9), 1000)
+            writer.span_end(whole, 0, None)
+    writer.close("exited", 0)
+    spans = assert_agreement(tmp_path)
+    own = {address(step) for step in named(spans, "step") if not step["parent_span_id"]}
+    onward = [own & {*links(the(spans, name))} for name in ("large", "request", "slow")]
+    assert ([*map(len, onward)], len(own)) == ([10, 0, 20], 30)
 
 
 def test_they_agree_on_a_real_capture_and_a_second_export_is_the_same():

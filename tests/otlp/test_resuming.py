@@ -10,7 +10,7 @@ import pytest
 from tests.doubles.otlp_receiver_double import GARBAGE, OK, ReceiverDouble, partial, refuse
 from tests.driving import ROOT, cli
 from tests.otlp.sending import export_cli, exported, in_order, send
-from tests.synthetic import training
+from tests.synthetic import new_writer, training
 from warpforge._exporters.otlp import bookmark, parcels
 from warpforge._exporters.otlp.bookmark import Bookmark
 from warpforge._journal.layout import TraceFolder
@@ -23,7 +23,7 @@ def sample(tmp_path):
 
 @pytest.fixture
 def small(tmp_path):
-    training(tmp_path / "small").lose("dropped_events", "too late to be written")
+    training(tmp_path / "small")
     return tmp_path / "small"
 
 
@@ -114,6 +114,58 @@ def test_a_damaged_bookmark_loses_nothing(small, receiver, content):
     assert in_order(receiver.spans()) == in_order(exported(small).spans())
 
 
+def test_the_bookmark_of_a_replaced_trace_is_neither_written_nor_believed(small, receiver, capfd):
+    receiver.script = failing_from(4, refuse(400))
+    send(small, receiver)
+    [path] = (small / "journal/exports").glob("*.json")
+    stale, trace = path.read_text(), TraceFolder(small)
+    with Bookmark(trace, receiver.url, bool) as old:
+        trace.create(overwrite=True, overwrite_hint="")
+        assert "was still being exported" in capfd.readouterr().err
+        trace.remove()
+        training(small)
+        path.parent.mkdir()
+        assert not old.save()
+    path.write_text(stale)
+    receiver.requests, receiver.script = [], lambda attempt, signal: OK
+    assert send(small, receiver).whole
+    assert in_order(receiver.spans()) == in_order(exported(small).spans())
+
+
+def test_requests_shrink_for_a_receiver_with_a_lower_limit(sample, receiver, monkeypatch):
+    receive = receiver.receive
+    monkeypatch.setattr(
+        receiver,
+        "receive",
+        lambda signal, body, *more: (
+            (refuse(413), None) if len(body) > 300_000 else receive(signal, body, *more)
+        ),
+    )
+    assert send(sample, receiver).whole
+    assert in_order(receiver.spans()) == in_order(exported(sample).spans())
+
+
+def test_a_request_that_is_always_refused_can_be_passed_over(small, receiver):
+    receiver.script = lambda attempt, signal: refuse(400) if attempt in (2, 3) else OK
+    assert "--skip-refused passes over it" in export_cli(small, receiver).stderr
+    result = export_cli(small, receiver, "--skip-refused")
+    missing = len(exported(small).spans()) - len(receiver.spans())
+    assert (result.returncode, "unsent" in result.stderr) == (1, False)
+    assert f"the receiver rejected {missing} span" in result.stderr
+
+
+def test_a_404_after_a_success_is_a_failure_and_losses_are_told(tmp_path, receiver):
+    writer = new_writer(tmp_path / "t")
+    writer.emit("log", time=5, message="m", source="event")
+    writer.lose("dropped_events", "some")
+    writer.close("exited", 0)
+    receiver.script = lambda attempt, signal: refuse(404) if attempt == 2 else OK
+    result = export_cli(tmp_path / "t", receiver)
+    assert result.returncode == 1
+    assert "unsent: 1 log record" in result.stderr
+    assert "the trace itself has losses: dropped_events" in result.stderr
+
+
 def test_partial_rejection_is_reported_and_not_sent_again(small, receiver):
     receiver.script = lambda attempt, signal: partial(2, "too old") if attempt == 1 else OK
     result = export_cli(small, receiver)
@@ -140,7 +192,7 @@ def test_with_one_signals_endpoint_set_the_others_are_not_sent_to_a_default(monk
 
 
 def test_two_exports_to_one_endpoint_do_not_run_at_once(small, receiver):
-    with Bookmark(TraceFolder(small), receiver.url, 0):
+    with Bookmark(TraceFolder(small), receiver.url, bool):
         result = export_cli(small, receiver, "--patience", "1")
     assert (result.returncode, receiver.attempts) == (2, 0)
     assert "is already being exported to" in result.stderr

@@ -47,7 +47,7 @@ def test_the_readmes_commands_run(tmp_path, double_environment):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]*))?\)", page.read_text()):
             content = (page.parent / target).read_text(errors="replace")
             headings = re.findall(r"(?m)^#+ (.*)", content)
             assert not anchor or anchor in [text.lower().replace(" ", "-") for text in headings]

@@ -55,7 +55,6 @@ def otlp_options(
     protocol: str | None,
     detail: Detail | None,
     span_budget: int | None,
-    afresh: bool = False,
 ) -> "Options":
     from warpforge._exporters.otlp.options import ALL, DEFAULT_BUDGET, Options
 
@@ -65,7 +64,7 @@ def otlp_options(
         raise WarpForgeError("--detail all has no budget: leave out --span-budget")
     budgets = {None: None, Detail.all: ALL, Detail.budget: str(DEFAULT_BUDGET)}
     budget = budgets[detail] if span_budget is None else str(span_budget)
-    return Options(endpoint, protocol, budget, afresh)
+    return Options(endpoint, protocol, budget)
 
 
 def open_trace(path: str) -> "Trace":

@@ -1,5 +1,6 @@
 """`warpforge export`."""
 
+import dataclasses
 import enum
 from typing import Annotated
 
@@ -70,6 +71,12 @@ def export(
     afresh: Annotated[
         bool, typer.Option("--afresh", help="Send everything, even after an unfinished export.")
     ] = False,
+    skip_refused: Annotated[
+        bool,
+        typer.Option(
+            "--skip-refused", help="Give up on requests that the receiver calls bad, and go on."
+        ),
+    ] = False,
 ) -> int:
     """Write a timeline, or send spans, metrics and logs to a collector.
 
@@ -78,17 +85,16 @@ def export(
     """
     if to is not Target.otlp:
         _refuse(to, endpoint=endpoint, protocol=protocol, detail=detail, span_budget=span_budget)
-        _refuse(to, patience=patience, afresh=afresh)
+        _refuse(to, patience=patience, afresh=afresh, skip_refused=skip_refused)
         if not output:
             example = "timeline.json" if to is Target.chrome else "timeline.pftrace"
             raise WarpForgeError(f"--to {to} needs a file to write: add -o {example}")
         _write_timeline(trace, output, to, start=start, end=end, span=span)
         return 0
     _refuse(to, output=output, start=start, end=end, span=span)
-    folder, options = (
-        TraceFolder(trace),
-        arguments.otlp_options(endpoint, protocol, detail, span_budget, afresh),
-    )
+    folder = TraceFolder(trace)
+    options = arguments.otlp_options(endpoint, protocol, detail, span_budget)
+    options = dataclasses.replace(options, afresh=afresh, skip_refused=skip_refused)
     folder.check()
     if not options.destinations():
         say(
@@ -96,9 +102,15 @@ def export(
         )
         return 0
     from warpforge._exporters.otlp.export import export
+    from warpforge._exporters.otlp.options import endpoint_of
 
-    with progress_bar("Sending") as progress:
-        report = export(folder, options, patience or 15, progress)
-    for line in report.lines(options.resume_command(trace, report.endpoint)):
+    resume = f"`{options.resume_command(trace, endpoint_of(options.destinations()))}`"
+    try:
+        with progress_bar("Sending") as progress:
+            report = export(folder, options, patience or 15, progress)
+    except KeyboardInterrupt:
+        say(f"interrupted: {resume} resumes from there")
+        raise
+    for line in report.lines(resume):
         say(line)
     return 0 if report.whole else 1

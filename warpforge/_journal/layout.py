@@ -34,6 +34,7 @@ class TraceFolder:
         self.given = os.fspath(path)
         self.path = os.path.abspath(self.given)
         self.journal = os.path.join(self.path, "journal")
+        self.exports = os.path.join(self.journal, "exports")
 
     def join(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
@@ -111,6 +112,10 @@ class TraceFolder:
     def _clear(self) -> None:
         if any(self.is_alive(slot) for slot in self.slots()):
             raise WarpForgeError(f"{self.given} is still being recorded: name another folder")
+        if any(
+            locks.is_held(os.path.join(self.exports, name)) for name in list_folder(self.exports)
+        ):
+            warn(f"{self.given} was still being exported, and what was unsent goes with it")
         self.remove()
 
     def remove(self) -> None:

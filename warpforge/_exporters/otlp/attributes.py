@@ -1,5 +1,6 @@
 """The attribute map, and Python values as OpenTelemetry attributes."""
 
+import functools
 import json
 import tomllib
 from collections.abc import Mapping
@@ -37,9 +38,17 @@ def any_value(value: object) -> AnyValue:
     return AnyValue(string_value=text(as_text))
 
 
+def _key_value(key: str, value: object) -> KeyValue:
+    return KeyValue(key=text(key, 1000), value=any_value(value))
+
+
+# Most recur from span to span. A message copies what it is given, so they can be shared.
+_usual_key_value = functools.lru_cache(1024, typed=True)(_key_value)
+
+
 def key_values(attributes: Mapping[str, object]) -> list[KeyValue]:
     return [
-        KeyValue(key=text(key, 1000), value=any_value(value))
+        (_usual_key_value if isinstance(value, int | str) else _key_value)(key, value)
         for key, value in attributes.items()
         if value is not None
     ]
@@ -47,8 +56,7 @@ def key_values(attributes: Mapping[str, object]) -> list[KeyValue]:
 
 def mapped(section: str, row: Mapping[str, object]) -> dict[str, object]:
     """The attributes that one section of the map makes of a row."""
-    pairs = ((key, row.get(column)) for key, column in MAP[section].items())
-    return {key: value for key, value in pairs if value is not None}
+    return {key: row[name] for key, name in MAP[section].items() if row.get(name) is not None}
 
 
 def with_users(ours: Mapping[str, object], stored: str | None) -> tuple[list[KeyValue], int]:

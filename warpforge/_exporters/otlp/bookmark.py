@@ -1,12 +1,15 @@
-"""How far an unfinished export has got, so that the next one goes on from there."""
+"""How far an export has got, so that the next one goes on from there. Importing this is quick."""
 
 import contextlib
 import hashlib
 import json
 import os
+import threading
 import time
+from collections.abc import Callable
 from typing import Self
 
+from warpforge._errors import WarpForgeError
 from warpforge._journal import claims, locks
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.layout import TraceFolder, list_folder
@@ -15,49 +18,56 @@ from warpforge._journal.layout import TraceFolder, list_folder
 Point = tuple[int, int]
 
 
-class Busy(Exception):  # noqa: N818 - it is a state of affairs, not a fault
-    """Another export of this trace to this endpoint is running, or has just finished."""
-
-    def __init__(self, *, finished: bool) -> None:
-        self.finished = finished
-
-
-def _candidates(trace: TraceFolder, endpoint: str) -> list[str]:
-    """In the trace, so that it travels with it; failing that, among the user's own files."""
-    # The clock offset tells this trace from another that once had its path.
-    agreed = [key for key in list_folder(trace.join("journal", "agreed")) if "clock-" in key]
-    identity = [trace.path, *(claims.agreed_value(trace, key) for key in agreed), endpoint]
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    names = [
-        hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16] for key in (endpoint, identity)
-    ]
-    inside = [] if os.path.islink(trace.journal) else [os.path.join(trace.journal, "exports")]
-    return [
-        *(os.path.join(folder, names[0]) for folder in inside),
-        os.path.join(home, "warpforge", "exports", names[1]),
-    ]
+def _name(*key: object) -> str:
+    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
 
 
 class Bookmark:
-    """Holds a lock, as a context manager. `endpoint` must have no secret in it."""
+    """One trace's, for one endpoint, which must have no secret in it.
 
-    def __init__(self, trace: TraceFolder, endpoint: str, wait_s: float) -> None:
-        self._wait_s = wait_s
-        self.found = self.waited = False
-        self._endpoint, self._stems = endpoint, _candidates(trace, endpoint)
+    As a context manager it holds a lock, which it waits for while `keep_waiting()` says so.
+    """
+
+    def __init__(self, trace: TraceFolder, endpoint: str, keep_waiting: Callable[[], bool]) -> None:
+        self._trace, self._endpoint, self._keep_waiting = trace, endpoint, keep_waiting
+        # Clock offsets, to the nanosecond, tell this trace from another that gets its path.
+        agreed = list_folder(trace.join("journal", "agreed"))
+        self._clocks = {k: claims.agreed_value(trace, k) for k in agreed if k.startswith("clock-")}
+        # In the trace, so that it travels with it; failing that, among the user's own files.
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        own = _name(endpoint, trace.path, self._clocks)
+        self._stems = [os.path.join(home, "warpforge", "exports", own)]
+        if not os.path.islink(trace.journal):
+            self._stems.insert(0, os.path.join(trace.exports, _name(endpoint)))
         self._stem: str | None = None
         self._lock: int | None = None
+        self._saving = threading.Lock()
+        self.found = self.waited = False
         self.points: dict[str, Point] = {}
         self.budget: int | None = None
         self.rejected = 0
+        self.finished: list[int] = []  # If a live export has ended well, the writers that it saw.
+
+    @property
+    def _is_current(self) -> bool:
+        return all(claims.agreed_value(self._trace, k) == v for k, v in self._clocks.items())
+
+    def check_trace(self) -> None:
+        if not self._is_current:
+            raise WarpForgeError(f"{self._trace.given} was deleted or replaced during its export")
+
+    @property
+    def covers_all(self) -> bool:
+        writers = filter(self._trace.segments, self._trace.slots())
+        return bool(self.finished) and {*writers} <= {*self.finished}
 
     def __enter__(self) -> Self:
-        deadline = time.monotonic() + self._wait_s
         while not self._try_to_lock():
             self.waited = True
-            if time.monotonic() >= deadline:
-                raise Busy(finished=False)
-            time.sleep(0.05)
+            if not self._keep_waiting():
+                where = self._endpoint
+                raise WarpForgeError(f"{self._trace.given} is already being exported to {where}")
+            time.sleep(0.1)
         # A trace that is read-only now may hold the bookmark of its live export.
         for stem in self._stems[: self._stems.index(self._stem) + 1 if self._stem else None]:
             self._load(f"{stem}.json")
@@ -65,19 +75,30 @@ class Bookmark:
 
     def _try_to_lock(self) -> bool:
         """False if another export has the lock. With nowhere to write, there is none to take."""
+        self.check_trace()
         for stem in self._stems:
-            with contextlib.suppress(OSError):
+            try:
                 os.makedirs(os.path.dirname(stem), exist_ok=True)
-                if not os.path.islink(os.path.dirname(stem)):
-                    self._lock, self._stem = locks.acquire(f"{stem}.lock"), stem
-                    return self._lock is not None
+                if os.path.islink(os.path.dirname(stem)):
+                    continue
+                lock = locks.acquire(f"{stem}.lock")
+            except FileNotFoundError:  # The last holder has just tidied the folder away.
+                return not os.path.isdir(self._trace.journal)
+            except OSError:
+                continue
+            if lock is not None and not os.fstat(lock).st_nlink:
+                os.close(lock)
+                return False
+            self._lock, self._stem = lock, stem
+            return lock is not None
         return True
 
     def __exit__(self, *exception: object) -> None:
         if self._stem and self._lock is not None:
             with contextlib.suppress(OSError):
-                os.unlink(f"{self._stem}.lock")
-                os.rmdir(os.path.dirname(self._stem))
+                if self._is_current:
+                    os.unlink(f"{self._stem}.lock")
+                    os.rmdir(os.path.dirname(self._stem))
             os.close(self._lock)
 
     def _load(self, path: str) -> None:
@@ -88,21 +109,26 @@ class Bookmark:
                     stored = json.load(file)
                 points = {name: (int(a), int(b)) for name, (a, b) in stored["points"].items()}
                 budget = None if stored["budget"] is None else max(int(stored["budget"]), 0)
-                self.rejected = int(stored["rejected"])
-                self.points, self.budget, self.found = points, budget, True
+                rest = int(stored["rejected"]), [*map(int, stored["finished"])]
+                if stored["clocks"].items() <= self._clocks.items():
+                    self.points, self.budget, self.found = points, budget, True
+                    self.rejected, self.finished = rest
 
     def save(self) -> bool:
         """Says whether it could."""
-        content = {name: getattr(self, name) for name in ("points", "budget", "rejected")}
-        if self._stem:
-            with contextlib.suppress(OSError):
-                text = json.dumps({"endpoint": self._endpoint} | content)
+        with self._saving, contextlib.suppress(OSError):
+            content = {name: getattr(self, name) for name in ("budget", "rejected", "finished")}
+            content |= {"endpoint": self._endpoint, "clocks": self._clocks}
+            text = json.dumps(content | {"points": self.points.copy()})
+            if self._stem and self._is_current:
                 write_atomically(f"{self._stem}.json", text.encode(), durable=False)
                 return True
         return False
 
+    def start_again(self, budget: int | None) -> None:
+        self.points, self.budget, self.rejected, self.finished = {}, budget, 0, []
+
     def discard(self) -> None:
-        self.points, self.rejected = {}, 0
-        if self._stem:
+        if self._stem and self._is_current:
             with contextlib.suppress(OSError):
                 os.unlink(f"{self._stem}.json")

@@ -1,23 +1,28 @@
-"""The process of a live export. It lasts as long as the recording, whoever is killed."""
+"""The process of a live export. It lasts as long as the recording, whoever is killed.
+
+Several ranks may each start one for the same trace. The one with the bookmark's lock does the work,
+and the others stand by, with nothing heavy imported, in case it ends before they do.
+"""
 
 import contextlib
 import json
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from warpforge._diagnostics import debug
 from warpforge._errors import WarpForgeError, warn
-from warpforge._exporters.otlp.bookmark import Busy
-from warpforge._exporters.otlp.delivery import Patience
-from warpforge._exporters.otlp.export import Export, exporting
-from warpforge._exporters.otlp.options import Options
+from warpforge._exporters.otlp.bookmark import Bookmark
+from warpforge._exporters.otlp.options import Options, endpoint_of
+from warpforge._exporters.otlp.patience import Patience
+from warpforge._exporters.otlp.report import Report
+from warpforge._exporters.otlp.transport.settings import Destination, Signal
 from warpforge._journal.layout import TraceFolder
 
 _POLL_S = 0.5
 _PATIENCE_S = 5.0  # For a receiver that makes no progress, once the recording has ended.
 _RUN_WAITS_S, _PROGRAM_WAITS_S, _ALONE_S = 30.0, 5.0, 600.0
-_LOCK_WAIT_S = 0.5
 
 
 def _metrics_interval_s() -> float:
@@ -25,11 +30,13 @@ def _metrics_interval_s() -> float:
     return int(given) / 1000 if given.isascii() and given.isdigit() else 10.0
 
 
-class _Daemon:
-    def __init__(self, trace: TraceFolder, in_program: bool, resume_command: str) -> None:
-        self._trace, self._in_program, self._resume = trace, in_program, resume_command
+class _Starter:
+    """`warpforge run`, or a program with a `trace()` block. It asks once, and is answered once."""
+
+    def __init__(self, trace: TraceFolder, *, in_program: bool, resume_command: str) -> None:
+        self._trace, self._in_program, self.resume = trace, in_program, f"`{resume_command}`"
         self.patience = Patience()
-        self._asked, self._over = threading.Event(), threading.Event()
+        self.asked, self.over = threading.Event(), threading.Event()
         self._answering = threading.Lock()
         self._warned: set[str] = set()
 
@@ -41,71 +48,129 @@ class _Daemon:
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
-    def _let_program_go(self, why: str) -> None:
-        self.answer([f"{why}; the export goes on alone. If it fails, `{self._resume}` resumes it"])
+    def tell(self, report: Report) -> None:
+        self.answer((report.problems if self._in_program else report.lines)(self.resume))
 
-    def on_trouble(self, reason: str) -> None:
-        if self._in_program and self._asked.is_set():
-            self._let_program_go(reason)
-        else:
-            self._warn_once("trouble", f"{reason}; the program is not held up, and nothing is lost")
+    def leave_early(self, report: Report) -> None:
+        """Its own part is sent, while others are still recording."""
+        others = [] if self._in_program else ["processes are still recording, and being exported"]
+        self.answer([*others, *report.problems(self.resume)])
 
-    def _warn_once(self, kind: str, message: str) -> None:
+    def _let_go(self, why: str) -> None:
+        self.answer([f"{why}; the export goes on alone. If it fails, {self.resume} resumes it"])
+
+    def warn_once(self, kind: str, message: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
             warn(message)
 
-    def watch(self) -> None:
-        """Decides when the recording is over. The main thread may be busy retrying."""
-        starter_died = not os.read(0, 1)
-        self._asked.set()
-        if starter_died:
+    def on_trouble(self, reason: str) -> None:
+        if self._in_program and self.asked.is_set():
+            self._let_go(reason)
+        else:
+            self.warn_once("trouble", f"{reason}; the program is not held up, and nothing is lost")
+
+    def stand_by(self) -> bool:
+        if self._in_program and self.asked.is_set():
             self.answer([])
-        elif self._in_program:
-            timer = threading.Timer(
-                _PROGRAM_WAITS_S, self._let_program_go, ["the export is behind"]
-            )
-            timer.start()
-        alone = starter_died or self._in_program
-        while alone and any(map(self._trace.is_alive, self._trace.slots())):
+        return time.monotonic() < self.patience.deadline
+
+    def _is_recording(self) -> bool:
+        return any(map(self._trace.is_alive, self._trace.slots()))
+
+    def watch(self) -> None:
+        """Decides when the recording is over. The other threads may be busy retrying."""
+        died = not os.read(0, 1)
+        self.asked.set()
+        alone = died or self._in_program or self._is_recording()
+        if died:
+            self.answer([])
+        elif alone:
+            threading.Timer(_PROGRAM_WAITS_S, self._let_go, ["the export is behind"]).start()
+        while self._is_recording():
             time.sleep(0.1)
         self.patience.limit(_PATIENCE_S, _ALONE_S if alone else _RUN_WAITS_S)
-        self._over.set()
+        self.over.set()
 
-    def follow(self, export: Export) -> None:
-        interval_s = _metrics_interval_s()
+
+def _follow(
+    trace: TraceFolder,
+    destinations: dict[Signal, Destination],
+    bookmark: Bookmark,
+    starter: _Starter,
+    report: Report,
+    caught_up: threading.Event,
+) -> list[int]:
+    """Returns the writers that it has seen to their end."""
+    from warpforge._exporters.otlp.delivery import Delivery
+    from warpforge._exporters.otlp.export import Export
+
+    patience, on_trouble = starter.patience, starter.on_trouble
+    with Delivery(destinations, bookmark, report, patience, on_trouble=on_trouble) as delivery:
+        export, interval_s = Export(trace, delivery), _metrics_interval_s()
         metrics_due = time.monotonic() + interval_s
-        while not self._over.is_set():
-            asked = self._asked.is_set()
+        while not starter.over.is_set():
+            asked = starter.asked.is_set()
             export.catch_up()
             if time.monotonic() >= metrics_due:
                 export.send_metrics()
                 metrics_due = time.monotonic() + interval_s
-            if failed := " and ".join(export.report.failures):
-                later = f"`{self._resume}` resumes it afterwards"
-                self._warn_once("failure", f"the live export of {failed} has stopped: {later}")
-            if not self._over.wait(_POLL_S) and asked and self._in_program:
-                self.answer(export.report.problems(self._resume))  # Others are still recording.
+            if failed := " and ".join(report.failures):
+                later = f"{starter.resume} resumes it afterwards"
+                starter.warn_once("failure", f"the live export of {failed} has stopped: {later}")
+            if not starter.over.wait(_POLL_S) and asked:
+                caught_up.set()
         export.catch_up(final=True)
+    return export.ended
+
+
+def _export(trace: TraceFolder, options: Options, bookmark: Bookmark, starter: _Starter) -> Report:
+    destinations = options.destinations()
+    label = endpoint_of(destinations)
+    if bookmark.covers_all:
+        return Report(label, overtaken=True)
+    if not bookmark.found:
+        bookmark.start_again(options.budget)
+    bookmark.finished = []
+    total = Report(label, resumable=bookmark.save())
+    # Spans have a reader of their own, so that a backend for logs that is down holds none back.
+    spans = {signal: destinations.pop(signal) for signal in {Signal.traces} & {*destinations}}
+    groups = [(group, Report(label), threading.Event()) for group in (spans, destinations) if group]
+    import warpforge._exporters.otlp.export  # noqa: F401 - once, and not by two threads at a time
+
+    pool = ThreadPoolExecutor()
+    jobs = [
+        pool.submit(_follow, trace, group, bookmark, starter, report, caught_up)
+        for group, report, caught_up in groups
+    ]
+    while not all(job.done() for job in jobs):
+        for job in jobs:
+            if job.done():
+                job.result()
+        if all(caught_up.is_set() for *_, caught_up in groups) and not starter.over.is_set():
+            starter.leave_early(total.merged(*(report for _, report, _ in groups)))
+        time.sleep(0.05)
+    ended = set.intersection(*({*job.result()} for job in jobs))
+    total = total.merged(*(report for _, report, _ in groups))
+    if total.finished:  # It is kept, for a rank that has yet to begin.
+        bookmark.finished = sorted(ended)
+        bookmark.save()
+    return total
 
 
 def main(path: str) -> None:
     brief = json.loads(os.environ.pop("WARPFORGE_BRIEF"))
-    trace, resume_command = TraceFolder(path), brief["resume_command"]
-    daemon = _Daemon(trace, brief["in_program"], resume_command)
-    threading.Thread(target=daemon.watch, daemon=True).start()
-    options = Options(**brief["options"])
+    trace, options = TraceFolder(path), Options(**brief.pop("options"))
+    starter = _Starter(trace, **brief)
+    threading.Thread(target=starter.watch, daemon=True).start()
     try:
-        with exporting(trace, options, daemon.patience, _LOCK_WAIT_S, daemon.on_trouble) as export:
-            daemon.follow(export)
-        describe = export.report.problems if brief["in_program"] else export.report.lines
-        daemon.answer(describe(resume_command))
-    except Busy:  # Another rank, or `warpforge run`, is already sending this trace there.
-        daemon.answer([])
-    except (OSError, WarpForgeError) as error:
-        daemon.answer([f"the live export has failed ({error}): `{resume_command}` goes on with it"])
-    except Exception:  # Its standard error is the program's, which must not get our traceback.
+        with Bookmark(trace, endpoint_of(options.destinations()), starter.stand_by) as bookmark:
+            report = _export(trace, options, bookmark, starter)
+        starter.tell(report)
+    except Exception as error:  # Its standard error is the program's, which gets no traceback.
         import traceback
 
         debug("otlp_failed", traceback=traceback.format_exc())
+        why = error if isinstance(error, OSError | WarpForgeError) else type(error).__name__
+        starter.answer([f"the live export has failed ({why}): {starter.resume} goes on with it"])
     os._exit(0)

@@ -1,16 +1,14 @@
 """An export of a whole trace, finished or live. The journal is its only queue."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
 from functools import partial
 
-from warpforge._errors import WarpForgeError
 from warpforge._exporters.otlp import host_encoder
-from warpforge._exporters.otlp.bookmark import Bookmark, Busy
-from warpforge._exporters.otlp.delivery import Delivery, Patience
+from warpforge._exporters.otlp.bookmark import Bookmark
+from warpforge._exporters.otlp.delivery import Delivery
 from warpforge._exporters.otlp.options import Options, endpoint_of
 from warpforge._exporters.otlp.parcels import Parcel
+from warpforge._exporters.otlp.patience import Patience
 from warpforge._exporters.otlp.placement import Run
 from warpforge._exporters.otlp.report import Report
 from warpforge._exporters.otlp.resources import Resources, program_name
@@ -40,24 +38,18 @@ class _Source:
 
 
 class Export:
-    """Get one from `exporting`."""
+    """Reads a trace's writers, and hands what they say to a delivery."""
 
-    def __init__(
-        self,
-        trace: TraceFolder,
-        budget: int | None,
-        delivery: Delivery,
-        report: Report,
-        patience: Patience,
-    ) -> None:
-        self._trace, self._budget, self._delivery, self.report = trace, budget, delivery, report
-        self._patience = patience
+    def __init__(self, trace: TraceFolder, delivery: Delivery) -> None:
+        self._trace, self._delivery, self.report = trace, delivery, delivery.report
+        self.ended: list[int] = []  # The writers that it has seen to their end.
         self._sources: dict[int, _Source] = {}
         self._closed: dict[int, tuple[int, int]] = {}  # When each began and ended.
         self._run: tuple[Run, Resources] | None = None
 
     def catch_up(self, *, final: bool = False, progress: Progress = no_progress) -> None:
         """Send what is new. With `final`, also all that is unsettled, as it stands."""
+        self._delivery.bookmark.check_trace()
         slots = [slot for slot in self._trace.slots() if slot not in self._closed]
         segments = {slot: self._trace.segments(slot) for slot in slots}
         done, total = 0, sum(map(len, segments.values()))
@@ -73,7 +65,7 @@ class Export:
                     self._translate(source)
                 done += chunk.ends_segment
                 progress(done, max(done, total))
-                if time.monotonic() > self._patience.deadline + _COUNTING_S:
+                if time.monotonic() > self._delivery.patience.deadline + _COUNTING_S:
                     self.report.counted_all = False
                     return
             if final or not source.follower.alive:
@@ -88,10 +80,13 @@ class Export:
                 self._delivery.deliver(source.translator.metrics(), resource, source.slot, None)
 
     def _translate(self, source: _Source) -> Translator:
+        self._delivery.bookmark.check_trace()  # What was just read may be another trace's.
         process = source.process
         self._run = run, resources = self._run or (Run.of(process), Resources(process))
         if not source.translator:
-            source.translator = Translator(source.follower.projection, process, run, self._budget)
+            budget, signals = self._delivery.bookmark.budget, {*self._delivery.destinations}
+            projection = source.follower.projection
+            source.translator = Translator(projection, process, run, budget, signals)
         resource = resources.of(process)
         while source.waiting:
             chunk = source.waiting.pop(0)
@@ -106,62 +101,47 @@ class Export:
         for parcel in translator.close(source.follower.tail()):
             self._delivery.deliver(parcel, resource, source.slot, segment)
         self.report.left_out += translator.left_out
+        self.report.losses |= translator.losses
+        self.ended += [] if source.follower.alive else [source.slot]
         start_ns = process["start_ns"] or 0
         self._closed[source.slot] = (start_ns, start_ns + (process["duration_ns"] or 0))
         del self._sources[source.slot]
 
     def _send_run(self) -> None:
         """A run that no `warpforge run` speaks for lasts as long as its processes."""
-        if self._run and not self._run[0].is_launcher(self._run[0].first):
+        if self._run and self._closed and not self._run[0].is_launcher(self._run[0].first):
             run, resources = self._run
-            times = [time_ns for pair in self._closed.values() for time_ns in pair if time_ns] or [
-                0
-            ]
-            row = {"start_ns": min(times), "duration_ns": max(times) - min(times)}
-            span = partial(
-                host_encoder.process_span, row, run.place, f"run {program_name(run.first)}"
-            )
+            times = [time_ns for pair in self._closed.values() for time_ns in pair if time_ns]
+            start_ns = min(times, default=0)
+            row = {"start_ns": start_ns, "duration_ns": max(times, default=0) - start_ns}
+            name = f"run {program_name(run.first)}"
+            span = partial(host_encoder.process_span, row, run.place, name)
             parcel = Parcel.of(Signal.traces, "run", [span])
             self._delivery.deliver(parcel, resources.of(run.first), 0, _AFTER_ALL)
-
-
-@contextlib.contextmanager
-def exporting(
-    trace: TraceFolder,
-    options: Options,
-    patience: Patience,
-    lock_wait_s: float,
-    on_trouble: Callable[[str], None] = lambda reason: None,
-) -> Iterator[Export]:
-    """Goes on from an unfinished export to the same endpoint. Raises `Busy` if one is running."""
-    destinations = options.destinations()
-    report = Report(endpoint_of(destinations))
-    with Bookmark(trace, report.endpoint, lock_wait_s) as bookmark:
-        if bookmark.waited and not bookmark.found and not options.afresh:
-            raise Busy(finished=True)
-        if options.afresh or not bookmark.found or options.differs_from(bookmark.budget):
-            bookmark.discard()
-            bookmark.budget = options.budget
-        report.rejected_earlier, report.resumable = bookmark.rejected, bookmark.save()
-        with Delivery(destinations, bookmark, report, patience, on_trouble) as delivery:
-            yield Export(trace, bookmark.budget, delivery, report, patience)
-        if report.finished:
-            bookmark.discard()
 
 
 def export(
     trace: TraceFolder, options: Options, patience_s: float, progress: Progress = no_progress
 ) -> Report:
-    """All of a trace as it is now."""
+    """All of a trace as it is now, going on from an unfinished export to the same endpoint."""
     trace.check()
     for slot in known_slots(trace):
         require_journal(trace, slot)
-    try:
-        with exporting(trace, options, Patience(patience_s), patience_s) as running:
-            running.catch_up(final=True, progress=progress)
-    except Busy as other:
-        endpoint = endpoint_of(options.destinations())
-        if other.finished:
-            return Report(endpoint, overtaken=True)
-        raise WarpForgeError(f"{trace.given} is already being exported to {endpoint}") from None
-    return running.report
+    destinations, deadline = options.destinations(), time.monotonic() + patience_s
+    report = Report(endpoint_of(destinations))
+    with Bookmark(trace, report.endpoint, lambda: time.monotonic() < deadline) as bookmark:
+        is_new = not bookmark.found or bookmark.covers_all
+        if options.afresh or (bookmark.found and options.differs_from(bookmark.budget)):
+            bookmark.start_again(options.budget)
+        elif is_new and bookmark.waited:
+            return Report(report.endpoint, overtaken=True)
+        elif is_new:
+            bookmark.start_again(options.budget)
+        bookmark.finished = []
+        report.rejected_earlier, report.resumable = bookmark.rejected, bookmark.save()
+        patience, skip = Patience(patience_s), options.skip_refused
+        with Delivery(destinations, bookmark, report, patience, skip_refused=skip) as delivery:
+            Export(trace, delivery).catch_up(final=True, progress=progress)
+        if report.finished:
+            bookmark.discard()
+    return report

@@ -1,7 +1,7 @@
 """Runs, processes, spans, summaries and log lines, as the official OTLP messages."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
@@ -15,6 +15,7 @@ from warpforge._store.facts import Row
 from warpforge._store.short_names import short_name
 
 _MOST_LINKS = 4096
+_INTERNAL = Span.SPAN_KIND_INTERNAL  # Looking it up takes microseconds.
 _SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 
 
@@ -33,25 +34,25 @@ def _span(
     error: str | None = None,
 ) -> Span:
     pairs, dropped = attributes.with_users(ours, stored)
-    return Span(
+    span = Span(
         trace_id=place.trace,
         span_id=place.span,
         parent_span_id=place.parent,
         flags=1,
         name=attributes.text(name, 1000),
-        kind=Span.SPAN_KIND_INTERNAL,
+        kind=_INTERNAL,
         start_time_unix_nano=_time(start_ns),
         end_time_unix_nano=_time((start_ns or 0) + max(duration_ns or 0, 0)),
         attributes=pairs,
         dropped_attributes_count=dropped,
-        links=[
-            Span.Link(trace_id=trace, span_id=span) for trace, span in place.links[:_MOST_LINKS]
-        ],
-        dropped_links_count=max(len(place.links) - _MOST_LINKS, 0),
-        status=Status(code=Status.STATUS_CODE_ERROR, message=attributes.text(error))
-        if error
-        else None,
     )
+    if links := place.links + place.onward:
+        for link in links[:_MOST_LINKS]:
+            span.links.add(trace_id=link.trace, span_id=link.span)
+        span.dropped_links_count = len(links) - len(span.links)
+    if error:
+        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, attributes.text(error)
+    return span
 
 
 def host_span(row: Row, place: Place) -> Span:
@@ -93,9 +94,8 @@ def _failure(row: Row) -> str | None:
     return "ended abruptly" if row.get("ending") == "abrupt" else None
 
 
-def process_span(row: Row, place: Place, name: str, own_traces: Sequence[Address] = ()) -> Span:
-    """Also a run's. It links to the first of the traces that its spans have started."""
-    place = dataclasses.replace(place, links=(*place.links, *own_traces))
+def process_span(row: Row, place: Place, name: str) -> Span:
+    """Also a run's."""
     ours = attributes.mapped("process", row)
     return _span(place, name, row["start_ns"], row["duration_ns"], ours, error=_failure(row))
 

@@ -28,6 +28,9 @@ class LiveExport:
             "resume_command": self._resume_command,
         }
         module = "warpforge._exporters.otlp.daemon"
+        self.lines = [
+            f"the export was not waited for: if it fails, `{self._resume_command}` resumes it"
+        ]
         self._sidecar = Sidecar(module, trace.path, brief=json.dumps(brief), heard=True)
 
     def finish(self) -> None:

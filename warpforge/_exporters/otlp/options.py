@@ -25,6 +25,7 @@ class Options:
     protocol: str | None = None
     given_budget: str | None = None  # A number, or "all".
     afresh: bool = False
+    skip_refused: bool = False
 
     def destinations(self) -> dict[Signal, Destination]:
         """Empty if the environment has switched export off. It checks all the options."""
@@ -52,7 +53,8 @@ class Options:
         return bool(self._asked) and self.budget != budget
 
     def resume_command(self, trace: str, label: str) -> str:
-        """`label` is the endpoint with no secret in it."""
+        """`label` is the endpoint with no secret in it, and so no use if that had one."""
+        label = "URL" if {"@", "?"} & {*(self.endpoint or "")} else label
         words = ["warpforge", "export", trace, "--to", "otlp"]
         words += ["--endpoint", label] if self.endpoint else []
         words += ["--protocol", self.protocol] if self.protocol else []

@@ -42,11 +42,13 @@ class Parcel(NamedTuple):
 
         return cls(signal, stream, len(makers), encode)
 
-    def requests(self, resource: Message, first: int = 0) -> Iterator[tuple[bytes, int]]:
+    def requests(
+        self, resource: Message, first: int = 0, most_bytes: int = REQUEST_BYTES
+    ) -> Iterator[tuple[bytes, int]]:
         """Each request's body, and how many items are in it."""
         about = wire.delimited(_RESOURCE, resource.SerializeToString())
         scope = wire.delimited(_SCOPE, _OUR_SCOPE.SerializeToString())
-        room = REQUEST_BYTES - len(about) - len(scope) - 16
+        room = most_bytes - len(about) - len(scope) - 16
         for start in range(first, self.size, _ROWS_AT_ONCE):
             data, offsets = wire.flat(self.encode(slice(start, start + _ROWS_AT_ONCE)))
             done = 0

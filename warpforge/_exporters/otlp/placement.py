@@ -12,13 +12,17 @@ import numpy as np
 
 from warpforge._exporters.otlp.ids import COUNTER_MASK, Address, Ids, Kind
 from warpforge._journal.columns import Events
-from warpforge._journal.contexts import parse_otel, parse_traceparent
+from warpforge._journal.contexts import SpanContexts, parse_otel, parse_traceparent
 from warpforge._store.facts import Row
 
 # Later children start traces of their own, so that one span around a whole loop is no burden.
-_MOST_CHILDREN = 1000
-# The same for top-level spans, where a caller's TRACEPARENT asks for them in its trace.
+_MOST_CHILDREN = 2000
+# Outside a request, a span is taken for a loop sooner: once it has some children and some age.
+_LOOP_CHILDREN, _LOOP_SPANS, _LOOP_NS = 8, 2000, 10 * 10**9
+# Top-level spans stay in their process's trace only where a caller's TRACEPARENT asks for that.
 _MOST_UNDER_A_CALLER = 32
+_NO_CONTEXTS = SpanContexts()
+_MOST_ONWARD = 128  # Many backends keep no more links than this.
 _MOST_ENDED = 1 << 15  # A task can launch under a span that has ended, so some are remembered.
 
 
@@ -35,11 +39,22 @@ class Place:
     application: Address | None = None  # Its span that was current here.
     top: "Place | None" = None  # The outermost span of this trace in this process, if another.
     room: int = _MOST_CHILDREN
+    children: int = 0
+    began: tuple[int, int] | None = None  # Its counter and time, if it is a span outside a request.
+    in_request: bool = False
+    onward: tuple[Address, ...] = ()  # The first of the traces that its children have started.
     ended: bool = False
 
     @property
     def address(self) -> Address:
         return Address(self.trace, self.span)
+
+    def is_full(self, span: int, time: int) -> bool:
+        """For the child that has just been counted."""
+        is_old = self.began and (
+            span - self.began[0] > _LOOP_SPANS or time - self.began[1] > _LOOP_NS
+        )
+        return self.children > (_LOOP_CHILDREN if is_old else self.room)
 
 
 def _address(traceparent: str | None) -> Address | None:
@@ -103,11 +118,11 @@ class SpanTree:
     def take_in(self, events: Events) -> None:
         begins = events["span_begin"]
         begins = begins.take(np.argsort(begins["span"], kind="stable"))
-        columns = (begins[name].tolist() for name in ("span", "parent", "otel"))
-        for span, parent, otel in zip(*columns, strict=True):
+        columns = (begins[name].tolist() for name in ("span", "parent", "time", "otel"))
+        for span, parent, time, otel in zip(*columns, strict=True):
             if span and span not in self._places:  # Each segment repeats the open ones.
                 outer = self[parent if parent < span else 0]
-                self._places[span] = self._place(span, outer, events.texts[otel])
+                self._places[span] = self._place(span, time, outer, events.texts[otel])
         for span in events["span_end"]["span"].tolist():
             if (place := self._places.get(span)) and not place.ended:
                 place.ended = True
@@ -121,12 +136,12 @@ class SpanTree:
             else:
                 del self._places[span]
 
-    def _place(self, span: int, outer: Place, otel: str | None) -> Place:
-        contexts = parse_otel(otel)
+    def _place(self, span: int, time: int, outer: Place, otel: str | None) -> Place:
+        contexts = parse_otel(otel) if otel else _NO_CONTEXTS
         current = Address.of(contexts.current) if contexts.current else outer.application
         place = Place(outer.trace, self._ids.span(Kind.SPAN, span), outer.span)
         place.application, place.sampled = current, outer.sampled
-        outer.room -= 1
+        outer.children += 1
         entered = contexts.is_application or current != outer.application
         remote = contexts.parent or (contexts.current if entered else None)
         if contexts.is_application and current:
@@ -137,7 +152,7 @@ class SpanTree:
         wanted = [Address.of(link) for link in contexts.links if link.sampled]
         if place.is_ours:
             # A batch that a sampled request needs cannot stay in a trace that nobody sends.
-            if (wanted and not place.sampled) or (not remote and outer.room < 0):
+            if (wanted and not place.sampled) or (not remote and outer.is_full(span, time)):
                 place.trace, place.parent = self._ids.trace(span), b""
                 if outer is self.process:
                     place.links = (self._run.address, outer.address)
@@ -146,11 +161,17 @@ class SpanTree:
             if contexts.links:
                 place.sampled = bool(wanted or (place.sampled and (remote or current)))
             place.links += tuple(dict.fromkeys(wanted))
+            leader = outer if outer.is_ours and outer.sampled else self.process
+            if not place.parent and place.sampled and len(leader.onward) < _MOST_ONWARD:
+                leader.onward += (place.address,)
+        place.in_request = bool(outer.in_request or remote or contexts.links)
+        place.began = None if place.in_request else (span, time)
         if place.trace == outer.trace and outer is not self.process:
             place.top = outer.top or outer
         if contexts.links:
             served = [*contexts.links, *filter(None, [contexts.parent])]
-            place.shared_by = len({*map(Address.of, served)})
+            requests = {*map(Address.of, served)}
+            place.shared_by = 0 if requests == {(place.trace, place.parent)} else len(requests)
             place.requests = tuple(dict.fromkeys(a for a in wanted if a.trace != place.trace))
         elif place.top or not remote:
             place.shared_by = outer.shared_by

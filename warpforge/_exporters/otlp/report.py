@@ -1,5 +1,6 @@
 """What an export did, in numbers and in words."""
 
+import copy
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -26,12 +27,33 @@ class Report:
     rejected: Counter[Signal] = field(default_factory=Counter)
     rejected_earlier: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
+    losses: set[str] = field(default_factory=set)  # Reasons, from the trace itself.
     failures: dict[Signal, str] = field(default_factory=dict)
     remark: str = ""  # The receiver's latest, on what it rejected or in warning.
     not_taken: set[Signal] = field(default_factory=set)
     counted_all: bool = True  # If not, more is unsent than `unsent` says.
     resumable: bool = True
     overtaken: bool = False  # Another export, which this one waited for, has done the work.
+
+    def merged(self, *others: "Report") -> "Report":
+        """With those of exports of other signals."""
+        total = copy.deepcopy(self)
+        for other in others:
+            for name in (
+                "sent",
+                "earlier",
+                "unsent",
+                "rejected",
+                "left_out",
+                "losses",
+                "failures",
+                "not_taken",
+            ):
+                getattr(total, name).update(getattr(other, name).copy())
+            total.remark = total.remark or other.remark
+            total.counted_all &= other.counted_all
+            total.resumable &= other.resumable
+        return total
 
     @property
     def finished(self) -> bool:
@@ -47,6 +69,7 @@ class Report:
         lines = [f"sent {_amounts(self.sent - self.rejected)} to {self.endpoint}"]
         if self.earlier.total():
             lines[0] += f", going on from the {_amounts(self.earlier)} of an earlier export"
+            lines[0] += " (--afresh sends all)"
         work = {
             k: _count(n, "kernel or copy", "kernels and copies") for k, n in self.left_out.items()
         }
@@ -60,6 +83,8 @@ class Report:
             lines.append(f"left out {work['unsampled']} of unsampled requests")
         if self.left_out["untimed"]:
             lines.append(f"left out {work['untimed']} to which the device gave no time")
+        if self.losses:
+            lines.append(f"the trace itself has losses: {', '.join(sorted(self.losses))}")
         if self.not_taken:
             lines.append(f"the endpoint takes no {' or '.join(sorted(self.not_taken))}")
         return lines + self.problems(resume_command)
@@ -80,5 +105,5 @@ class Report:
             if self.unsent.total() and not self.counted_all:
                 amount = f"at least {amount}"
             how = "resumes from there" if self.resumable else "starts again"
-            lines.append(f"unsent: {amount}. Nothing is lost: `{resume_command}` {how}")
+            lines.append(f"unsent: {amount}. Nothing is lost: {resume_command} {how}")
         return lines

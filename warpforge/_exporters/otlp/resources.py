@@ -19,7 +19,8 @@ def program_name(process: Row) -> str:
         words = shlex.split(process.get("command") or "")
     except ValueError:
         words = []
-    scripts = [word for word in words if word.endswith(".py") and not word.startswith("-")]
+    parts = [part for word in words for part in (word.split() if "-c" in words else [word])]
+    scripts = [word for word in parts if word.endswith(".py") and not word.startswith("-")]
     if scripts:
         return os.path.basename(scripts[0])
     if words and os.path.basename(words[0]).startswith("python") and "-m" in words[:-1]:

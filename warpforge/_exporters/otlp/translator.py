@@ -10,7 +10,7 @@ import pyarrow as pa
 from warpforge._exporters import wire
 from warpforge._exporters.otlp import attributes, host_encoder
 from warpforge._exporters.otlp.folding import Folder
-from warpforge._exporters.otlp.ids import COUNTER_MASK, Address, Ids
+from warpforge._exporters.otlp.ids import COUNTER_MASK, Ids
 from warpforge._exporters.otlp.meters import Meters
 from warpforge._exporters.otlp.parcels import Message, Parcel
 from warpforge._exporters.otlp.placement import Run, SpanTree
@@ -24,26 +24,46 @@ from warpforge._exporters.otlp.work_encoder import (
     known,
     numbers,
 )
-from warpforge._journal.columns import Events
+from warpforge._journal.columns import Array, Events
 from warpforge._store.arrays import Rows
 from warpforge._store.calls import find
 from warpforge._store.facts import Row
 from warpforge._store.follower import Chunk
 from warpforge._store.projection import Projection
 
-_MOST_OWN_TRACES = 128  # That a process links to. Many backends keep no more links than this.
 _MOST_UNCONFIRMED = 100  # The oldest, which are the ones that tell of a hang.
 Makers = list[Callable[[], Message]]
 
 
+def _values(column: pa.Array) -> list[object]:
+    if pa.types.is_dictionary(column.type):
+        texts = [*column.dictionary.to_pylist(), None]
+        return [texts[code] for code in numbers(column, -1).tolist()]
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return list(numbers(column).tolist())
+    return [None] * len(column) if column.null_count == len(column) else list(column.to_pylist())
+
+
 def _listed(rows: Rows, table: str) -> list[Row]:
-    return [row for batch in rows.get(table, []) for row in batch.to_pylist()]
+    """Several times as quick as `to_pylist`, which makes a scalar of each value."""
+    listed: list[Row] = []
+    for batch in rows.get(table, []):
+        columns = zip(*map(_values, batch.columns), strict=True)
+        listed += map(dict, map(partial(zip, batch.schema.names), columns))
+    return listed
 
 
 class Translator:
     """`budget` is the kernels of one trace that are sent singly; None for all of them."""
 
-    def __init__(self, projection: Projection, process: Row, run: Run, budget: int | None) -> None:
+    def __init__(
+        self,
+        projection: Projection,
+        process: Row,
+        run: Run,
+        budget: int | None,
+        signals: set[Signal],
+    ) -> None:
         self._projection, self._run = projection, run
         self._ids = Ids(process["writer_id"], projection.slot)
         self._tree = SpanTree(run, run.place_of(process, self._ids), self._ids)
@@ -53,7 +73,8 @@ class Translator:
         self._folders = {sort: Folder(sort, most) for sort, most in budgets.items()}
         self._meters = Meters(self._device)
         self._counters: dict[int, dict[str, object]] = {}
-        self._own_traces: list[Address] = []
+        self._signals = signals
+        self.losses: set[str] = set()
         self._start_ns: int = process["start_ns"] or 0
         # Kernels and copies that have no span of their own, by reason; and summary spans.
         self.left_out = Counter[str]()
@@ -75,15 +96,18 @@ class Translator:
                 "type": "cpu" if row["backend"] == "cpu" else "gpu",
             }
             self._devices[row["device"]] = attributes.mapped("device", row | about)
-        for row in _listed(rows, "counters"):
+        for row in _listed(rows, "counters") if Signal.traces in self._signals else ():
             values = self._counters.setdefault(row["kernel_id"], {})
             values[f"warpforge.counter.{row['name']}"] = row["value"]
         self._tree.take_in(events)
-        self._meters.take_in(rows)
-        for sort in (KERNELS, COPIES):
-            for batch in rows.get(sort.table, []):
-                yield self._work(sort, batch)
-        yield Parcel.of(Signal.traces, "spans", self._spans(_in_order_of_ending(rows, events)))
+        self._meters.take_in(
+            rows if Signal.metrics in self._signals else {"losses": rows.get("losses", [])}
+        )
+        if Signal.traces in self._signals:
+            for sort in (KERNELS, COPIES):
+                for batch in rows.get(sort.table, []):
+                    yield self._work(sort, batch)
+            yield Parcel.of(Signal.traces, "spans", self._spans(_in_order_of_ending(rows, events)))
         yield Parcel.of(
             Signal.logs,
             "logs",
@@ -111,7 +135,9 @@ class Translator:
         elif process["rank"] is not None:
             name += f" rank {process['rank']}"
         place = self._tree.process
-        makers.append(partial(host_encoder.process_span, process, place, name, self._own_traces))
+        process["start_ns"] = process["start_ns"] or self._now_ns  # Damage can take it.
+        if process["start_ns"]:
+            makers.append(partial(host_encoder.process_span, process, place, name))
         yield Parcel.of(Signal.traces, "spans", makers)
         yield self._losses(tail)
         yield self.metrics()
@@ -129,7 +155,7 @@ class Translator:
             counted = row_ids[np.isin(row_ids, [*self._counters])].tolist()
             extras = {row_id: self._counters.pop(row_id, {}) for row_id in counted}
 
-        def keep(chosen: "np.typing.NDArray[np.bool_]", reason: str) -> None:
+        def keep(chosen: Array, reason: str) -> None:
             nonlocal rows, place_of
             if not chosen.all():
                 self.left_out[reason] += len(chosen) - int(chosen.sum())
@@ -155,8 +181,6 @@ class Translator:
                 row["duration_ns"] = self._now_ns - row["start_ns"]
             if place.is_ours:
                 makers.append(partial(host_encoder.host_span, row, place))
-                if not place.parent and len(self._own_traces) < _MOST_OWN_TRACES:
-                    self._own_traces.append(place.address)
             makers += [
                 partial(host_encoder.stand_in, row, place, request, self._ids)
                 for request in place.requests
@@ -186,7 +210,9 @@ class Translator:
 
     def _losses(self, rows: Rows) -> Parcel:
         record = partial(host_encoder.loss_record, process=self._tree.process)
-        makers = [partial(record, row, noticed_ns=self._now_ns) for row in _listed(rows, "losses")]
+        losses = _listed(rows, "losses")
+        self.losses.update(row["reason"] or "unknown" for row in losses)
+        makers = [partial(record, row, noticed_ns=self._now_ns) for row in losses]
         return Parcel.of(Signal.logs, "losses", makers)
 
 

@@ -36,6 +36,8 @@ class Prospect(Enum):
     transient = auto()
     permanent = auto()
     unsupported = auto()
+    refused = auto()  # For what is in the request.
+    too_large = auto()
 
 
 @dataclass(frozen=True, repr=False)

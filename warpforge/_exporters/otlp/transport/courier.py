@@ -12,7 +12,7 @@ from warpforge._exporters.otlp.transport.answers import Failure, Prospect, Recei
 from warpforge._exporters.otlp.transport.redaction import redact
 from warpforge._exporters.otlp.transport.settings import Destination, Protocol, Signal
 
-__all__ = ["Courier", "Receipt", "Undelivered", "Unsupported"]
+__all__ = ["Courier", "Receipt", "Refused", "TooLarge", "Undelivered", "Unsupported"]
 
 _POLL_S = 0.05
 _SLOW_S = 1.0
@@ -30,6 +30,21 @@ class Undelivered(Exception):  # noqa: N818
 
 class Unsupported(Undelivered):
     """The receiver does not take this signal."""
+
+
+class Refused(Undelivered):
+    """The receiver finds fault with what is in this request."""
+
+
+class TooLarge(Refused):
+    """It may take the same in smaller requests."""
+
+
+_ERRORS = {
+    Prospect.unsupported: Unsupported,
+    Prospect.refused: Refused,
+    Prospect.too_large: TooLarge,
+}
 
 
 class _Link(Interface):
@@ -78,7 +93,7 @@ class Courier:
     """Each signal has a connection of its own, which one thread at a time may use.
 
     `patience_s()` is how long a `send` may go on, from its start. It may change at any moment.
-    `on_trouble(reason)` hears of each failed or slow attempt, on the thread that called `send`.
+    `on_trouble(reason)` hears of each slow or retried attempt, on the thread that called `send`.
     """
 
     def __init__(
@@ -112,11 +127,9 @@ class Courier:
                 return Receipt(outcome.rejected, message)
             failure = outcome
             reason = _describe(failure, destination)
+            if failure.prospect is not Prospect.transient:
+                raise _ERRORS.get(failure.prospect, Undelivered)(reason)
             self._report(reason)
-            if failure.prospect is Prospect.unsupported:
-                raise Unsupported(reason)
-            if failure.prospect is Prospect.permanent:
-                raise Undelivered(reason)
             self._back_off(began, backoff_s, failure.retry_after_s or 0, reason)
             backoff_s = min(2 * backoff_s, _LAST_BACKOFF_S)
 

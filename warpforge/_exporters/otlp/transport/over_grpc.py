@@ -46,6 +46,7 @@ _RETRYABLE = {
     "OUT_OF_RANGE",
     "UNAVAILABLE",
 }
+_PROSPECTS = {"UNIMPLEMENTED": Prospect.unsupported, "INVALID_ARGUMENT": Prospect.refused}
 _REMEDIES = {
     "PERMISSION_DENIED": answers.CHECK_CREDENTIALS,
     "RESOURCE_EXHAUSTED": answers.CHECK_SIZE,
@@ -136,7 +137,10 @@ def _explain(error: Any, destination: Destination) -> Failure:
     what = f"answered {code}"
     if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay_s is not None):
         return Failure(Prospect.transient, what, details, retry_after_s=delay_s)
-    prospect = Prospect.unsupported if code == "UNIMPLEMENTED" else Prospect.permanent
+    prospect = _PROSPECTS.get(code, Prospect.permanent)
+    # The code can also mean a quota, or an answer that is too large for this end.
+    if code == "RESOURCE_EXHAUSTED" and "larger than" in details and "CLIENT" not in details:
+        prospect = Prospect.too_large
     return Failure(prospect, what, details, _REMEDIES.get(code, ""))
 
 

@@ -24,6 +24,8 @@ _TLS_ALERT, _HTTP2_SETTINGS = b"\x15\x03", b"\x04"
 _PROSPECTS = {
     **dict.fromkeys((429, 502, 503, 504), Prospect.transient),
     **dict.fromkeys((404, 405), Prospect.unsupported),
+    400: Prospect.refused,
+    413: Prospect.too_large,
 }
 _REMEDIES = {
     **dict.fromkeys((401, 403), answers.CHECK_CREDENTIALS),
