@@ -96,7 +96,7 @@ def delivery(trace: Path, kernels: int) -> None:
         (select count(*) from spans) + 2 + least(count(*), 100) from unconfirmed_launches"""
     query = [sys.executable, "-m", "warpforge", "query", trace, counting, "--format", "csv"]
     kernels, copies, others = map(int, subprocess.check_output(query).split()[-1].split(b","))
-    for detail in ("all", "budget"):
+    for detail in ("all", "budget") if kernels < 2_000_000 else ("all",):
         with receiver() as (url, count):
             flags = ["--to", "otlp", "--endpoint", url, "--detail", detail]
             start = time.perf_counter()

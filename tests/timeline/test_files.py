@@ -9,10 +9,13 @@ import tracemalloc
 
 import pytest
 
+import warpforge
 from tests.driving import WARPFORGE, cli, need
+from tests.synthetic import new_writer
 from tests.timeline.scenes import Program, export, h100_training
 from warpforge import WarpForgeError
 from warpforge._exporters.timeline import output, reading
+from warpforge._exporters.timeline.window import Window
 from warpforge._journal import file_writer
 from warpforge._store import writer_projector
 
@@ -133,3 +136,34 @@ def test_memory_does_not_grow_with_the_trace(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_a_dash_is_standard_output_and_a_private_file_stays_private(trace, tmp_path):
+    command = [*WARPFORGE, "export", trace, "--to", "perfetto", "-o", "-"]
+    assert subprocess.check_output(command, cwd=tmp_path) == (tmp_path / "plain").read_bytes()
+    (tmp_path / "plain").chmod(0o600)
+    export(trace, tmp_path / "plain")
+    assert (tmp_path / "plain").stat().st_mode & 0o777 == 0o600
+
+
+def test_long_texts_come_in_small_parts_and_slabs(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_projector, "PART_TEXT_BYTES", 1 << 20)
+    monkeypatch.setattr(file_writer, "SEGMENT_BYTES", 1 << 19)
+    writer = new_writer(tmp_path / "t")
+    for number in range(6000):
+        writer.emit("log", time=number + 1, message=f"{number} {'x' * 2000}", source="event")
+    writer.close("exited", 0)
+    with warpforge.open(tmp_path / "t") as opened:
+        [stretch] = reading.Reader(opened, Window()).stretches.values()
+    assert len(stretch.parts) > 6
+    assert len(stretch.cuts()) > 2
+
+
+def test_spans_add_up_and_an_open_one_does_not_fill_a_window_past_the_end(tmp_path):
+    writer = new_writer(tmp_path / "t")
+    for name in (b"a", b"b", b"c"):
+        writer.span_begin(0, name, None, None)
+    writer.close("exited", 0)
+    command = ["export", tmp_path / "t", "--to", "chrome", "-o", tmp_path / "x"]
+    assert "wrote 2 slices" in cli(*command, "--span", "a", "--span", "c").stderr
+    assert "the window is empty" in cli(*command, "--start", "500s").stderr

@@ -2,9 +2,11 @@
 
 import pytest
 
+import warpforge
 from tests.driving import rows, value
 from tests.timeline.scenes import Program, export, h100_training
 from warpforge import WarpForgeError
+from warpforge._exporters.timeline.window import parse
 
 
 @pytest.fixture
@@ -76,10 +78,10 @@ def test_a_span_brings_its_descendants_and_their_work_however_late(viewer, progr
         ("2h", 7200 * 10**9),
     ],
 )
-def test_a_time_is_an_exact_offset_or_an_epoch_time(program, tmp_path, text, offset_ns):
-    for spelling in (text, str(program.zero + offset_ns)):
-        written = export(program.path, tmp_path / "out", start=spelling)
-        assert written.window.start_ns == program.zero + offset_ns
+def test_a_time_is_an_exact_offset_or_an_epoch_time(program, text, offset_ns):
+    with warpforge.open(program.path) as trace:
+        for spelling in (text, str(program.zero + offset_ns)):
+            assert parse(trace, spelling, None, None).start_ns == program.zero + offset_ns
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,12 @@ Start = Annotated[
 ]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="Up to here, likewise.")]
 SpanChoice = Annotated[
-    str | None,
-    typer.Option("--span", metavar="NAME|ID", help="Only these spans, and all that they started."),
+    list[str] | None,
+    typer.Option(
+        "--span",
+        metavar="NAME|ID",
+        help="Only these spans, what is in them and their GPU work; repeatable.",
+    ),
 ]
 
 

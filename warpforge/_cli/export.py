@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,11 +21,11 @@ class Target(enum.StrEnum):
 
 def _refuse(to: Target, **flags: object) -> None:
     for name, value in flags.items():
-        if value is not None and value is not False:
+        if value not in (None, []) and value is not False:
             raise WarpForgeError(f"--{name.replace('_', '-')} does not go with --to {to}")
 
 
-def _write_timeline(trace: str, output: str, to: Target, **window: str | None) -> None:
+def _write_timeline(trace: str, output: str, to: Target, **window: Any) -> None:
     from warpforge._exporters.timeline.write import write
 
     with open_trace(trace) as opened, progress_bar("Writing the timeline") as progress:

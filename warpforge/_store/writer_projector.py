@@ -21,6 +21,7 @@ from warpforge._store.projection import Projection
 
 PART_ROWS = 1 << 17
 PART_SEGMENTS = 64
+PART_TEXT_BYTES = 16 << 20  # Of spans and logs, as a reader takes a part into memory whole.
 
 
 def merged(*all_rows: Rows) -> Rows:
@@ -147,7 +148,11 @@ class WriterProjector:
         if self._in_place and (segment.sealed or ours):
             self._compressing.start(lambda: _compress_if_possible(segment))
         longest = max((sum(map(len, batches)) for batches in self._rows.values()), default=0)
-        if longest >= PART_ROWS or self._next_segment - self._part_began >= PART_SEGMENTS:
+        texts = sum(
+            b.get_total_buffer_size() for t in ("spans", "logs") for b in self._rows.get(t, [])
+        )
+        segments = self._next_segment - self._part_began
+        if longest >= PART_ROWS or segments >= PART_SEGMENTS or texts >= PART_TEXT_BYTES:
             part = (self._rows, self._position(), self._projection.checkpoint())
             self._writing.start(lambda: self._parts.write_final(*part))
             self._rows, self._part_began, self._tail_events = {}, self._next_segment, -1

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,7 +31,7 @@ def check(path: str) -> None:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[BinaryIO]:
-    if match := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
+    if match := _DESCRIPTOR.fullmatch("/dev/stdout" if path == "-" else os.path.abspath(path)):
         # Opening it by name would empty a file that the shell appends to, and fails for a socket.
         number = {"stdout": 1, "stderr": 2}.get(match[1]) or int(match[2])
         with open(number, "wb", closefd=False) as file:
@@ -43,6 +44,8 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         draft = os.path.join(os.path.dirname(real), f".warpforge-{os.urandom(4).hex()}.tmp")
         try:
             with open(draft, "xb") as file:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(real, draft)
                 yield file
             os.replace(draft, real)
         except BaseException:

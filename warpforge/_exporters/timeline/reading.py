@@ -59,6 +59,15 @@ def read(trace: Trace, table: str, path: str, columns: Sequence[str]) -> pa.Tabl
         raise trace._damaged(path) from error
 
 
+def _weight(table: str, path: str) -> int:
+    """How many kernels one of a part's rows counts as. Texts that all differ take far more room."""
+    if table not in ("spans", "logs"):
+        return 1
+    about = pq.read_metadata(path)
+    size_bytes = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+    return int(1 + size_bytes // about.num_rows // 32)
+
+
 @dataclass
 class _Part:
     table: str
@@ -121,7 +130,7 @@ class Reader:
         latest = ends.max(where=ends != OPEN, initial=starts[-1])
         stretch.last_ns = max(stretch.last_ns, int(latest))
         stretch.parts.append(_Part(table, path, int(starts[0])))
-        stretch.milestones.append(starts[:: max(SLAB_ROWS // 32, 1)].copy())
+        stretch.milestones.append(starts[:: max(SLAB_ROWS // 32 // _weight(table, path), 1)].copy())
 
     def _load(self, part: _Part, columns: Sequence[str]) -> tuple[pa.Table, Array]:
         rows = self._read(part.table, part.path, columns)

@@ -17,6 +17,7 @@ _TIME = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?([^\W\d]*)")
 # the trace, so it is refused.
 _MOST_BARE_SECONDS, _LEAST_EPOCH_NS = 10**6, 10**17
 LATEST_NS = 1 << 62
+Spans = str | list[str] | None  # Several are a union.
 
 _DESCENDANTS = """
 with recursive chosen as (
@@ -93,11 +94,12 @@ def _span_ids(trace: Trace, span: str) -> Array:
     return np.frombuffer(ids.buffers()[1], "i8", len(ids), ids.offset * 8)
 
 
-def parse(trace: Trace, start: str | None, end: str | None, span: str | None) -> Window:
+def parse(trace: Trace, start: str | None, end: str | None, span: Spans) -> Window:
     """From the flags as they were typed. Together, they choose what all of them choose."""
     origin_ns, _ = extent(trace)
     start_ns = None if start is None else _time("--start", start, origin_ns)
     end_ns = None if end is None else _time("--end", end, origin_ns)
     if start_ns is not None and end_ns is not None and start_ns >= end_ns:
         raise WarpForgeError(f"the window is empty: --end {end} must be later than --start {start}")
-    return Window(start_ns, end_ns, None if span is None else _span_ids(trace, span))
+    chosen = [_span_ids(trace, each) for each in ([span] if isinstance(span, str) else span or ())]
+    return Window(start_ns, end_ns, np.unique(np.concatenate(chosen)) if chosen else None)

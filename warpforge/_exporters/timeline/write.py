@@ -12,7 +12,7 @@ from warpforge._exporters.timeline import chrome, output, perfetto
 from warpforge._exporters.timeline.items import Item
 from warpforge._exporters.timeline.layout import Layout
 from warpforge._exporters.timeline.reading import Reader
-from warpforge._exporters.timeline.window import Window, extent, parse
+from warpforge._exporters.timeline.window import Spans, Window, extent, parse
 from warpforge._store.trace import Trace
 
 _ENCODERS = {"perfetto": perfetto.encode, "chrome": chrome.encode}
@@ -56,16 +56,22 @@ def write(
     *,
     start: str | None = None,
     end: str | None = None,
-    span: str | None = None,
+    span: Spans = None,
     progress: Callable[[int, int], None],
 ) -> Written:
     """`start`, `end` and `span` are the flags as they were typed."""
     output.check(path)
     window = parse(trace, start, end, span)
     reader = Reader(trace, window)
-    if not reader.stretches and not window.is_whole:
-        first_ns, last_ns = extent(trace)
-        flags = {"--start": start, "--end": end, "--span": span}
+    first_ns, last_ns = extent(trace)
+    # A span that was left open reaches into any later time.
+    latest_ns = max([last_ns, *(stretch.last_ns for stretch in reader.stretches.values())])
+    if not window.is_whole and (not reader.stretches or (window.start_ns or 0) > latest_ns):
+        flags = {
+            "--start": start,
+            "--end": end,
+            "--span": ", ".join(span) if isinstance(span, list) else span,
+        }
         given = " ".join(f"{flag} {text}" for flag, text in flags.items() if text is not None)
         raise WarpForgeError(
             f"the window is empty: nothing was recorded within {given}; the trace lasts "
