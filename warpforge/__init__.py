@@ -9,6 +9,7 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
+from warpforge._capture.host_events import event, structlog_processor
 from warpforge._capture.spans import span
 from warpforge._errors import WarpForgeError
 from warpforge._version import __version__ as __version__
@@ -16,7 +17,6 @@ from warpforge._version import __version__ as __version__
 if _typing.TYPE_CHECKING:
     from warpforge._backends.interface import Backend
     from warpforge._backends.registry import backend
-    from warpforge._capture.host_events import event, structlog_processor
     from warpforge._capture.log_handler import LogHandler
     from warpforge._capture.recording import Recording
     from warpforge._capture.span_processor import SpanProcessor
@@ -41,8 +41,6 @@ __all__ = [
 _HOMES = {
     "Backend": "_backends.interface",
     "backend": "_backends.registry",
-    "event": "_capture.host_events",
-    "structlog_processor": "_capture.host_events",
     "LogHandler": "_capture.log_handler",
     "SpanProcessor": "_capture.span_processor",
     "Recording": "_capture.recording",

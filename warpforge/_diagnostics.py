@@ -6,14 +6,29 @@ its `logging` tree are neither read nor changed. `WARPFORGE_LOG=debug` adds the 
 """
 
 import contextlib
+import functools
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
-# False while the garbage collector's callback runs, as that may have interrupted an import.
-may_import = True
+_may_import = True
 _logger: Any = None
+
+
+@functools.cache
+def _dumps() -> Callable[..., str]:
+    import json
+
+    return json.dumps
+
+
+def stop_importing() -> None:
+    """From now on a message imports nothing, and does without structlog if it has no logger yet."""
+    global _may_import
+    _dumps()
+    _may_import = False
 
 
 def _choices() -> set[str]:
@@ -23,10 +38,8 @@ def _choices() -> set[str]:
 def _render(logger: object, level: str, entry: dict[str, object]) -> str:
     """The one processor. It needs nothing of structlog, so the output is the same without it."""
     if "json" in _choices():
-        import json
-
         origin = {"logger": "warpforge", "level": level, "time": time.time(), "pid": os.getpid()}
-        return json.dumps(entry | origin, default=str)
+        return _dumps()(entry | origin, default=str)
     fields = "".join(f" {name}={value!r}" for name, value in entry.items() if name != "event")
     return f"warpforge: {level}: {entry['event']}{fields}"
 
@@ -44,7 +57,7 @@ class _StandardError:
 
 def _structlog_logger() -> Any:
     global _logger
-    if _logger is None and may_import and not sys.is_finalizing():
+    if _logger is None and _may_import and not sys.is_finalizing():
         with contextlib.suppress(Exception):  # Absent, half imported, or out of descriptors.
             import structlog
 

@@ -159,6 +159,88 @@ print([name for name in ("logging", "structlog", "opentelemetry") if name in sys
     assert execute(sys.executable, "-c", code, cwd=tmp_path).stdout == "[]\n"
 
 
+def test_recording_imports_nothing_so_that_a_fork_inherits_no_module_lock(cpu):
+    result = cpu.run(
+        """
+        import logging
+        from warpforge._errors import warn
+        logging.root.addHandler(warpforge.LogHandler())
+        before = set(sys.modules)
+        with warpforge.span("s", a=1).child_of("x").linked_to(["y"]):
+            warpforge.event("e", a=float("nan"))
+            try:
+                {}["é"] + 1
+            except KeyError:
+                logging.exception("failed")
+            warpforge.span("decorator")(lambda: warn("careful"))()
+        print(set(sys.modules) - before)
+        """,
+        env={"WARPFORGE_LOG": "json"},
+    )
+    assert result.stdout == "set()\n"
+    assert "exception.stacktrace" in logs(cpu, "logging")[0][2]
+
+
+def test_what_a_signal_handler_may_call_needs_no_import():
+    code = "import warpforge; print({'event', 'structlog_processor', 'span'} - {*vars(warpforge)})"
+    assert execute(sys.executable, "-c", code).stdout == "set()\n"
+
+
+# The fixture's lambda would keep the program's globals alive until our modules are emptied.
+RELEASE_GLOBALS = "n = warpforge._capture.native; n.library_path = n.library_path().__str__"
+
+
+def test_a_finaliser_at_shutdown_records_its_fields(cpu):
+    result = cpu.run(f"""
+        {RELEASE_GLOBALS}
+        import logging
+        logging.root.addHandler(warpforge.LogHandler())
+        warpforge.event("first")
+        class Last:
+            def __del__(self, warpforge=warpforge, log=logging.root, sys=sys):
+                warpforge.event("closed", late=sys.is_finalizing())
+                log.error("logged", exc_info=ValueError("why"))
+        last = Last()
+    """)
+    assert "Exception ignored" not in result.stderr
+    assert logs(cpu, "event")[1][1:3] == ("closed", {"late": True})
+    assert logs(cpu, "logging")[0][2]["exception.message"] == "why"
+
+
+def test_a_finaliser_at_shutdown_can_be_the_first_to_record(cpu):
+    cpu.run(f"""
+        {RELEASE_GLOBALS}
+        class Last:
+            def __del__(self, warpforge=warpforge): warpforge.event("closed", a=1)
+        last = Last()
+    """)
+    assert logs(cpu, "event") == [("info", "closed", {"a": 1}, None)]
+    assert losses(cpu.trace) == {}
+
+
+def test_fields_that_cannot_be_read_leave_a_row_without_them(cpu):
+    cpu.run("""
+        class Broken(dict):
+            def items(self): raise RuntimeError
+        warpforge.event("kept", value=Broken(a=1))
+    """)
+    assert logs(cpu, "event") == [("info", "kept", {}, None)]
+
+
+def test_fields_with_names_that_logging_uses_are_kept(cpu):
+    cpu.run("""
+        import logging
+        logging.root.addHandler(warpforge.LogHandler())
+        logging.error("x", extra={"logger": "mine", "_own": 1}, stack_info=True)
+        warpforge.structlog_processor(None, "info", {"event": "x", "level": 3})
+        warpforge.structlog_processor(None, "warn", {"event": "x", "level": "warning"})
+    """)
+    [(_, _, fields, _)] = logs(cpu, "logging")
+    assert (fields["logger"], fields["extra.logger"], fields["_own"]) == ("root", "mine", 1)
+    assert "stack_info=True" in fields["code.stacktrace"]
+    assert [row[2] for row in logs(cpu, "structlog")] == [{"level": 3}, {}]
+
+
 COLLECTIONS = """
     import gc
     gc.disable()

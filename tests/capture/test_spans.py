@@ -31,7 +31,7 @@ def test_spans_nest_and_keep_their_attributes(cpu):
     assert json.loads(odd[0]) == {
         "nan": "nan",
         "rude": "<Rude>",
-        "loop": "[[...]]",
+        "loop": ["<list>"],
         "fine": 7,
         "array": "ndarray(2, 3)",
         "path": "p",

@@ -1,6 +1,7 @@
 """Secrets in command lines: the Python function, and the collector's copy of it."""
 
 import ctypes
+import re
 import shlex
 import sys
 from unittest import mock
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from tests.doubles.build import compile_cpp
 from tests.driving import WARPFORGE, execute, rows, value
 from warpforge._capture.build import SOURCES
-from warpforge._journal import file_writer, reader
+from warpforge._journal import file_writer, masking, reader
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.masking import mask
 from warpforge._schema.c_header import c_header
@@ -41,8 +42,24 @@ SECRETS = [
     'train¦{"api_key": "«Zq7\\"Zq7»", "lr": 3, "password":«123»,"api_keys": «["Zq7", "]Zq7"]»}',
     'sh¦-c¦train --config "{\\"token\\": \\"«Zq7»\\", \\"lr\\": 3}"',
     "python¦-c¦run(['train', '--token', '«Zq7»', '--lr', '3']); login(token = '«Zq7»')",
+    "python¦-c¦os.environ['HF_TOKEN']='«Zq7»'; os.environ[\"API_KEY\"] = \"«Zq7»\"; run()",
+    "wandb¦login¦--relogin¦«Zq7»",
+    "a¦--hf-key¦«Zq7»¦--anthropic-key¦«Zq7»¦--aws-key¦«Zq7»¦--gemini_key=«Zq7»¦--jwt¦«Zq7»",
+    "a¦--redis-pass¦«Zq7»¦--db-pwd¦«Zq7»¦Uid=me;Pwd=«Zq7»;A=b¦--secrets¦«Zq7»¦X-Auth: «Zq7»",
+    "aws¦configure¦set¦aws_secret_access_key¦«Zq7»¦MODEL.HF_TOKEN¦«Zq7»¦MODEL.DEPTH¦50",
+    "a¦https://hooks.slack.com/«services/T0/B0/Zq7»¦docker://«me:Zq7/Zq7»@hub/a:1@sha256:0a",
+    "curl¦-s¦-u¦«me:Zq7»¦--user=«123:Zq7»¦https://example.com",
+    "a¦--password¦«1234»¦--token¦«123456»¦--pass¦«1234»¦--token¦«12»¦--secret¦«/Zq7/Zq7+key»",
+    "a¦--secret¦«/Zq7/json»¦--user-token¦«Zq7»¦--use-token=«Zq7»¦CI_INSTANCE_TOKEN=«Zq7»",
+    f"a¦keys/«sk-{BODY}»¦keys/«sk-{'0a' * 16}»¦password:«/Zq7»¦--admin-token¦«Zq7»",
 ]
 ORDINARY = [
+    "a¦--max-new-token¦5¦--max_input_token¦4096¦--n-token¦5¦--ntoken¦5¦--pass¦2¦--sig¦0.5",
+    "a¦use_token=true¦--padding-token¦0¦--sos-token¦1¦--blank-token¦_¦--instance_token¦sks",
+    "a¦--no-token¦data.csv¦--use_auth_token¦train.csv¦runs/sk-learnbaselineexperiment01",
+    "a¦--credentials¦/home/me/gcp.json¦--private-key¦./id.pem¦t.py::TestToken::test_x¦b",
+    "docker¦-v¦/data/secret:/mnt¦-v¦$PWD:/w¦-u¦1000:1000¦docker://ubuntu:22.04@sha256:0a1b",
+    "python¦-u¦train.py¦/run/hf_token¦out¦-u¦redis://host:1",
     "train¦--max-tokens¦512¦--tokenizer¦gpt2¦--num_tokens=5¦--pad-token-id¦0¦--key-dim¦64",
     "train¦--author¦me¦--eos_token¦</s>¦--pad-token=<pad>¦--num_experts_per_token¦2",
     "train¦--sort-key¦loss¦--text_key=text¦--forward-pass¦2¦--monkey¦3¦--token-file¦/run/token¦x",
@@ -101,6 +118,9 @@ PUNCTUATION = [
     *"\0\0 \t\n=:,;&|?/#@\"'\\[]{}-_.+7xé",
     "--",
     "://",
+    "::",
+    ":/",
+    "@sha256:",
     "-c\0",
     "'\"'\"'",
     "'\\''",
@@ -125,6 +145,26 @@ def test_the_collector_and_python_agree(native_mask, example, edits):
     for at, removed, fragments in edits:
         text = text[:at] + "".join(fragments).encode() + text[at + removed :]
     assert native_mask(text) == mask(text)
+
+
+@pytest.mark.parametrize("url", [b"s3://bucket/part,", b"s3://bucket,"])
+def test_a_list_of_urls_is_read_a_bounded_number_of_times(monkeypatch, url):
+    read = []
+
+    def counting(pattern):
+        def match(*arguments):
+            found = pattern.match(*arguments)
+            read.append(len(found[0]) if found else 0)
+            return found
+
+        return mock.Mock(wraps=pattern, match=match)
+
+    for name, pattern in list(vars(masking).items()):
+        if isinstance(pattern, re.Pattern):
+            monkeypatch.setattr(masking, name, counting(pattern))
+    text = url * 200 + b"\0"
+    assert mask(text) == text
+    assert 0 < sum(read) < 4 * len(text)
 
 
 def journalled_commands(path):

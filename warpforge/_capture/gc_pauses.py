@@ -5,12 +5,9 @@ import contextlib
 import gc
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from warpforge import _diagnostics
-
-if TYPE_CHECKING:
-    from warpforge._journal.writer import Writer
+from warpforge._journal.host import now
+from warpforge._journal.writer import Writer
 
 Callback = Callable[[str, dict[str, int]], object]
 
@@ -19,10 +16,8 @@ _FULL, _SHORTEST_NS = 2, 500_000
 _watching: list[Callback] = []
 
 
-def python_callback(writer: "Writer") -> Callback:
+def python_callback(writer: Writer) -> Callback:
     """For a writer that has no native one. It can interrupt anything, so it imports nothing."""
-    from warpforge._journal.host import now
-
     pid, began = os.getpid(), 0
 
     def callback(phase: str, info: dict[str, int]) -> None:
@@ -38,11 +33,7 @@ def python_callback(writer: "Writer") -> Callback:
                 info["generation"],
                 info["collected"],
             )
-            _diagnostics.may_import = False
-            try:
-                writer.log("gc", "info", "garbage collection", fields, start, max(duration, 1))
-            finally:
-                _diagnostics.may_import = True
+            writer.log("gc", "info", "garbage collection", fields, start, max(duration, 1))
 
     return callback
 

@@ -1,5 +1,8 @@
 """`warpforge.event` and `warpforge.structlog_processor`: rows of `logs`."""
 
+import contextlib
+import functools
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -17,7 +20,7 @@ Entry = tuple[str, object, dict[str, object]]
 _DEEPEST = 3
 _STRUCTLOG_LEVELS = {name: name for name in ("debug", "warning", "error", "critical")}
 _STRUCTLOG_LEVELS |= {"warn": "warning", "exception": "error", "err": "error", "fatal": "critical"}
-_NOT_ATTRIBUTES = ("event", "level", "exc_info", "_record", "_from_structlog")
+_NOT_ATTRIBUTES = ("event", "exc_info", "_record", "_from_structlog")
 
 
 class _ThreadState(threading.local):
@@ -64,6 +67,15 @@ def is_repeat(log_record: Any) -> bool:
     return repeat
 
 
+@functools.cache
+def traceback_formatter() -> Callable[[BaseException], list[str]]:
+    import traceback
+
+    for name in ("ast", "tokenize", "unicodedata"):  # It imports these as it goes.
+        importlib.import_module(name)
+    return traceback.format_exception
+
+
 def exception_attributes(exc_info: object) -> dict[str, object]:
     """Under OpenTelemetry's names. `exc_info` is any of the forms that logging calls take."""
     if isinstance(exc_info, tuple):
@@ -72,18 +84,30 @@ def exception_attributes(exc_info: object) -> dict[str, object]:
         error = exc_info if isinstance(exc_info, BaseException) else exc_info and sys.exception()
     if not isinstance(error, BaseException):
         return {}
-    import traceback
-
-    return {
+    found: dict[str, object] = {
         "exception.type": type(error).__name__,
         "exception.message": _text(error),
-        "exception.stacktrace": "".join(traceback.format_exception(error)),
     }
+    with contextlib.suppress(Exception):  # At shutdown, its own imports fail.
+        found["exception.stacktrace"] = "".join(traceback_formatter()(error))
+    return found
 
 
-def event_dict_attributes(event_dict: Mapping[str, Any]) -> dict[str, object]:
+def _is_same(value: object, ours: object) -> bool:
+    return type(value) is type(ours) and value == ours
+
+
+def merged(fields: dict[str, object], ours: dict[str, object]) -> dict[str, object]:
+    """A field of the program's that has one of our names is kept as `extra.<name>`."""
+    clashes = (name for name in ours if name in fields and not _is_same(fields[name], ours[name]))
+    return fields | {f"extra.{name}": fields[name] for name in clashes} | ours
+
+
+def event_dict_attributes(event_dict: Mapping[str, Any], level: str) -> dict[str, object]:
     fields = {str(name): value for name, value in event_dict.items() if name not in _NOT_ATTRIBUTES}
-    return fields | exception_attributes(event_dict.get("exc_info"))
+    if _is_same(fields.get("level"), level):  # From `add_log_level`: the row has a column for it.
+        del fields["level"]
+    return merged(fields, exception_attributes(event_dict.get("exc_info")))
 
 
 def event(name: str, /, **fields: object) -> None:
@@ -106,7 +130,7 @@ def structlog_processor(logger: object, method_name: str, event_dict: EventDict)
         elif is_repeat(fields["_record"]):  # It is in a formatter of the `logging` module.
             return None
         level = _STRUCTLOG_LEVELS.get(method_name, "info")
-        return level, fields.get("event", ""), event_dict_attributes(fields)
+        return level, fields.get("event", ""), event_dict_attributes(fields, level)
 
     if current.writer is not type(None):
         record("structlog", describe)

@@ -16,6 +16,7 @@ _LEVELS = (
 )
 # What a record has besides these came from `extra`.
 _STANDARD = {*vars(logging.LogRecord("", 0, "", 0, "", (), None)), "message", "asctime"}
+_STANDARD |= {"_logger", "_name"}  # What structlog passes to its formatter.
 
 
 def _was_recorded_by_structlog() -> bool:
@@ -40,25 +41,25 @@ def _message(record: logging.LogRecord) -> object:
 def _describe(record: logging.LogRecord) -> Entry | None:
     if host_events.is_repeat(record) or _was_recorded_by_structlog():
         return None
+    level = next((name for least, name in _LEVELS if record.levelno >= least), "debug")
     attributes: dict[str, object] = {
-        str(name): value
-        for name, value in vars(record).items()
-        if name not in _STANDARD and not str(name).startswith("_")
+        str(name): value for name, value in vars(record).items() if name not in _STANDARD
     }
     if isinstance(record.msg, dict) and "event" in record.msg:  # From structlog, not yet rendered.
         message = record.msg["event"]
-        attributes |= host_events.event_dict_attributes(record.msg)
+        attributes |= host_events.event_dict_attributes(record.msg, level)
     else:
         message = _message(record)
-    attributes |= {
+    ours: dict[str, object] = {
         "logger": record.name,
         "code.file.path": record.pathname,
         "code.line.number": record.lineno,
         "code.function.name": record.funcName,
         **host_events.exception_attributes(record.exc_info),
     }
-    level = next((name for least, name in _LEVELS if record.levelno >= least), "debug")
-    return level, message, attributes
+    if record.stack_info:
+        ours["code.stacktrace"] = record.stack_info
+    return level, message, host_events.merged(attributes, ours)
 
 
 class LogHandler(logging.Handler):

@@ -1,17 +1,19 @@
-"""Which trace this process is part of. Its writer is opened by its first event."""
+"""Which trace this process is part of. Its writer is opened by its first event.
 
-import atexit
+Everything that recording needs is loaded before that event, which must import nothing: it may come
+in a signal handler, at shutdown, or while another thread forks and so copies a held module lock.
+"""
+
+import importlib
 import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from warpforge._capture import gc_pauses, spans
+from warpforge import _diagnostics
+from warpforge._capture import attributes, gc_pauses, host_events, opening, spans
 from warpforge._journal import current
-
-if TYPE_CHECKING:
-    from warpforge._journal.writer import Writer
+from warpforge._journal.writer import Writer
 
 
 class Membership:
@@ -21,42 +23,14 @@ class Membership:
         self._opened = False
         self._writer: Writer | None = None
 
-    def writer(self) -> "Writer | None":
+    def writer(self) -> Writer | None:
         """None if the disk would not have one."""
         if self._writer is None:
             with self._lock:
                 if not self._opened:
                     self._opened = True
-                    self._writer = self._open()
+                    self._writer = opening.open_writer(self.path, self._api, self._facts)
         return self._writer
-
-    def _open(self) -> "Writer | None":
-        from warpforge._capture import native
-        from warpforge._journal import stop_marker
-        from warpforge._journal.layout import TraceFolder
-
-        trace = TraceFolder(self.path)
-        try:
-            writer = native.NativeWriter(trace, native.collector())
-        except native.NoCollector:
-            from warpforge._journal.file_writer import FileWriter
-
-            try:
-                if stop_marker.is_placed():
-                    return None
-                plain = FileWriter(trace, "program", sys.orig_argv, self._facts)
-            except OSError as error:
-                trace.warn_of_disk(error)
-                return None
-            atexit.register(plain.close, "exited")
-            if workers := sys.modules.get("multiprocessing.util"):  # Forked ones skip atexit.
-                workers.Finalize(None, plain.close, ("exited",), exitpriority=-1000)
-            gc_pauses.watch(gc_pauses.python_callback(plain))
-            return plain
-        if not writer.start(all_calls=self._api == "all", facts=self._facts):
-            return None
-        gc_pauses.watch(writer.gc_callback)
-        return writer
 
     def for_forked_child(self) -> "Membership":
         if self._writer:
@@ -83,6 +57,11 @@ def _tell(*, starting: bool) -> None:
 
 
 def set_active(membership: Membership | None) -> None:
+    if membership:
+        attributes.encoders()
+        host_events.traceback_formatter()
+        importlib.import_module("inspect")  # For a span that decorates.
+        _diagnostics.stop_importing()
     if active:
         _tell(starting=False)
     _switch(membership)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from warpforge._capture import relations
 from warpforge._capture.attributes import as_json
 from warpforge._errors import WarpForgeError
 from warpforge._journal import current
@@ -96,8 +97,6 @@ class Span:
 
         A batch is linked to the requests that it serves. Contexts are as for `child_of`.
         """
-        from warpforge._capture import relations
-
         return _RelatedSpan(self, None, relations.each(contexts))
 
     def __call__(self, function: Function) -> Function:
@@ -164,9 +163,7 @@ class _RelatedSpan(Span):
 
     def _relations(self) -> bytes:
         if not self._words:
-            from warpforge._capture.relations import words
-
-            self._words.append(words(self._parents, self._links))
+            self._words.append(relations.words(self._parents, self._links))
         return self._words[0]
 
     def _begin(self) -> None:

@@ -4,6 +4,7 @@ import errno
 import os
 import time
 import zlib
+from builtins import open  # noqa: UP029 - at shutdown, the built-in name is gone
 
 from warpforge._journal.layout import TraceFolder, list_folder
 

@@ -212,6 +212,10 @@ class FileWriter(Writer):
     def stop(self) -> None:
         self.close("stopped")
 
+    def note_exit(self) -> None:
+        """Finalisers may record after this, so the segment stays open, and is left unsealed."""
+        self.emit("end", time=host.now(), status=-1, ending="exited")
+
     def close(self, ending: str, status: int = -1) -> None:
         self.emit("end", time=host.now(), status=status, ending=ending)
         self._turns.take(self._seal)

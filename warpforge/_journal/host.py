@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import time
+from builtins import open  # noqa: UP029 - at shutdown, the built-in name is gone
 from collections.abc import Callable, Iterable
 
 from warpforge._schema.events import KEPT_VARIABLES
@@ -23,8 +24,8 @@ def host_name() -> str:
 def boot_id() -> str:
     """Processes that give the same answer share a clock."""
     try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read(36)
+        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+            return file.read(36).decode()
     except OSError:
         return host_name()
 

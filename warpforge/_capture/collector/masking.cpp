@@ -54,10 +54,14 @@ bool is_vocabulary(Range name) {
   return last_word({name.start, name.end - 5 - is_joiner(name.end[-6])}, kSecretVocabulary);
 }
 
-bool is_secret_name(Range name) {
+bool has_secret_ending(Range name) {
   for (const char* ending : kSecretEndings) {
-    if (has_ending(name, ending)) return !is_vocabulary(name);
+    if (has_ending(name, ending)) return true;
   }
+  return false;
+}
+
+bool is_short_name(Range name) {
   At word = last_word(name, kSecretShort);
   if (!word) return false;
   if (name.start + strspn(name.start, "-_.") == word) return true;
@@ -65,6 +69,22 @@ bool is_secret_name(Range name) {
     if (is_lower(*at)) return false;
   }
   return true;
+}
+
+bool is_secret_name(Range name) {
+  return has_secret_ending(name) ? !is_vocabulary(name) : is_short_name(name);
+}
+
+bool is_file_name(At text, Range word) {
+  if (word.start == text || word.start[-1] != '/') return false;
+  int run = 0;
+  bool spelt_out = false;
+  for (At at = word.start; at < word.end; ++at) {
+    if (lower(*at) != *at) return false;
+    run = is_lower(*at) ? run + 1 : 0;
+    spelt_out |= run >= 16;
+  }
+  return spelt_out;
 }
 
 At token_start(Range word) {
@@ -84,15 +104,20 @@ At token_start(Range word) {
   return nullptr;
 }
 
+At last_at_sign(At start, At end) {
+  while (end > start && *--end != '@') {
+  }
+  return end;
+}
+
 At userinfo_end(At start) {
   At end = start + strcspn(start, "/?# \t\n\""), colon = start + strcspn(start, ":[");
   if (!memchr(start, '@', end - start) && colon < end && *colon == ':') {
     bool is_port = colon + 1 < end && colon + 1 + strspn(colon + 1, "0123456789") == end;
     if (!is_port) end = start + strcspn(start, " \t\n\"");
   }
-  while (end > start && *--end != '@') {
-  }
-  return end;
+  end = last_at_sign(start, end);
+  return starts_with(end, "@sha256:") ? last_at_sign(start, end) : end;
 }
 
 At argument_start(At text, At at) {
@@ -187,22 +212,84 @@ bool is_flag(At at) {
   return at[0] == '-' && (at[1] == '-' || (is_lower(lower(at[1])) && !is_word(at[2])));
 }
 
-Range value_of(Range text, Range word) {
-  bool named = is_secret_name(word);
+bool takes_next_word(At text, Range name, bool quoted) {
+  for (const char* prefix : kSecretSwitches) {
+    if (starts_with(name.start, prefix)) return false;
+  }
+  if (*name.start == '-') return true;
+  bool alone = name.start == text || !name.start[-1] || is_in(name.start[-1], " \t\n");
+  return alone && !quoted && has_secret_ending(name) &&
+         memchr(name.start, '_', name.end - name.start);
+}
+
+bool is_no_assignment(At text, Range word) {
+  if (word.start == text) return false;
+  if (word.start[-1] == ':') return starts_with(word.end, "::");
+  return is_in(word.start[-1], "/$") && starts_with(word.end, ":/");
+}
+
+Range value_of(Range text, Range word, bool named) {
   size_t closing = apostrophe_at(word.end) ? apostrophe_at(word.end) : quote_at(word.end);
   At at = word.end + closing;
-  if (At value = named ? after_assignment(at) : nullptr) {
+  if (At value = named ? after_assignment(at + (closing && *at == ']')) : nullptr) {
+    if (is_no_assignment(text.start, word)) return {};
     if (closing) return extent(text.start, value, nullptr, true);
     if (leads_its_argument(text.start, word.start)) return {value, value + strlen(value)};
     return extent(text.start, value, word.start, false);
   }
-  if (!(named && *word.start == '-') && !last_word({text.start, word.end}, kSecretPhrases))
-    return {};
+  bool announces = named && takes_next_word(text.start, word, closing);
+  if (!announces && !last_word({text.start, word.end}, kSecretPhrases)) return {};
   bool listed = closing && *at == ',';
   At value = after_gap(at + listed, text.end);
   if (value == at || is_flag(value)) return {};
   if (!value[-1]) return {value, value + strlen(value)};
   return extent(text.start, value, nullptr, listed);
+}
+
+At skip(Range range, const char* set) {
+  while (range.start < range.end && is_in(*range.start, set)) ++range.start;
+  return range.start;
+}
+
+bool is_small_number(Range value) {
+  At point = skip(value, "0123456789");
+  if (point == value.start || point - value.start > 2) return false;
+  if (point == value.end) return true;
+  return *point == '.' && point + 1 < value.end &&
+         skip({point + 1, value.end}, "0123456789") == value.end;
+}
+
+bool is_harmless(Range value) {
+  if (last_word(value, kSecretBooleans) == value.start) return true;
+  At extension = last_word(value, kSecretExtensions);
+  if (!extension || !is_in(*value.start, "/.~") || extension[-1] != '.') return false;
+  for (At at = value.start; at < value.end; ++at) {
+    if (!is_word(*at) && !is_in(*at, "/~")) return false;
+  }
+  return true;
+}
+
+bool is_login(Range name) {
+  for (const char* login : kSecretLogins) {
+    if (starts_with(name.start, login) && name.start + strlen(login) == name.end) return true;
+  }
+  return false;
+}
+
+bool is_user_and_password(Range value) {
+  At colon = static_cast<At>(memchr(value.start, ':', value.end - value.start));
+  if (!colon || skip(value, "0123456789:") == value.end) return false;
+  return value.end - colon < 3 || !starts_with(colon, "://");
+}
+
+Range secret_after(Range text, Range word) {
+  if (*word.end == '/' && last_word({text.start, word.end}, kSecretWebhooks))
+    return extent(text.start, word.end + 1, nullptr, true);
+  bool login = is_login(word);
+  Range value = value_of(text, word, login || is_secret_name(word));
+  if (value.start == value.end) return {};
+  if (login) return is_user_and_password(value) ? value : Range{};
+  return (is_short_name(word) && is_small_number(value)) || is_harmless(value) ? Range{} : value;
 }
 
 }  // namespace
@@ -220,7 +307,8 @@ size_t mask_secrets(const char* command, size_t size, char* out) {
       At start = at;
       while (is_word(*at)) ++at;
       At token = token_start({start, at});
-      secret = token ? Range{token, at} : value_of(text, {start, at});
+      bool is_token = token && !is_file_name(command, {start, at});
+      secret = is_token ? Range{token, at} : secret_after(text, {start, at});
     } else {
       ++at;
     }
