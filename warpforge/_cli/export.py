@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from warpforge._cli import arguments
+from warpforge._cli import arguments, bulk
 from warpforge._cli.arguments import TracePath, open_trace
 from warpforge._cli.terminal import counted, progress_bar, say, size
 from warpforge._errors import WarpForgeError
@@ -83,6 +83,7 @@ def export(
     An OTLP export that cannot finish exits with 1, and the next one to the same endpoint goes on
     from where it stopped.
     """
+    bulk.prepare()
     if to is not Target.otlp:
         _refuse(to, endpoint=endpoint, protocol=protocol, detail=detail, span_budget=span_budget)
         _refuse(to, patience=patience, afresh=afresh, skip_refused=skip_refused)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from warpforge._cli import bulk
 from warpforge._cli.arguments import End, SpanChoice, Start, TracePath, open_trace
 from warpforge._cli.terminal import command_line, counted, progress_bar, say, size
 
@@ -57,6 +58,7 @@ def view(
     The timeline is served on 127.0.0.1 until Ctrl-C, and is not uploaded. The browser loads
     Perfetto's UI from the internet.
     """
+    bulk.prepare()
     import tempfile
 
     from warpforge._exporters.timeline.server import Server
