@@ -24,7 +24,7 @@ class CollectorHook(BuildHookInterface[Any]):
         else:
             self._work = tempfile.TemporaryDirectory()
             library = Path(self._work.name, library.name)
-            for folder in ("schemas", "exporters", "examples/h100-training"):
+            for folder in ("schemas", "kernels", "exporters", "examples/h100-training"):
                 build_data["force_include"][folder] = f"warpforge/_bundled/{folder}"
         try:
             build.build(str(library))

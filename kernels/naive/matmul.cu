@@ -1,0 +1,26 @@
+// C = A B, plus a bias for each column and a ReLU if asked for. All are row-major. A thread makes
+// one element, as a chain of fused multiply-adds in the order of k.
+#include "salt.h"
+
+WF_KERNEL(THREADS, wf::blocks_to_fill(THREADS))
+wf_matmul_naive(const float* a, const float* b, const float* bias, float* c, int m, int n, int k,
+                int relu, wf::SaltBuffer* salt) {
+  WF_SALT_BEGIN(salt, kCompute);
+  const wf::i64 at = wf::i64{blockIdx.x} * THREADS + threadIdx.x, row = at / n, column = at % n;
+  if (WF_BRANCH(row < m)) {
+    float sum = 0;
+    for (wf::i64 i = 0; i < k; ++i) {
+      WF_PHASE(kLoad);
+      const float x = *WF_GLOBAL(a + row * k + i);
+      const float y = *WF_GLOBAL(b + i * n + column);
+      WF_AWAIT(x);
+      WF_AWAIT(y);
+      WF_PHASE(kCompute);
+      sum = fmaf(x, y, sum);
+    }
+    WF_PHASE(kStore);
+    if (bias) sum += *WF_GLOBAL(bias + column);
+    *WF_GLOBAL(c + at) = relu ? wf::relu(sum) : sum;
+  }
+  WF_SALT_END();
+}
