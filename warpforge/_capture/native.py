@@ -17,11 +17,12 @@ from warpforge._journal.writer import Numbers, Writer
 from warpforge._resources import COLLECTOR_LIBRARY
 from warpforge._schema.events import Event
 
-_ABI = 3
+_ABI = 4
 # Name: result and arguments. The first group can wait, so it lets go of the GIL.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),
     "wf_stop": (None,),
+    "wf_emit_many": (None, c_int, c_char_p, c_size_t, c_size_t),
     "wf_probe": (c_int, c_char_p, c_size_t),
 }
 _QUICK: dict[str, tuple[Any, ...]] = {
@@ -31,6 +32,8 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "wf_has_arrived": (c_int, c_uint64),
     "wf_current_span": (c_uint64,),
     "wf_next_kernel_id": (c_uint64,),
+    "wf_observes_gpu": (c_int,),
+    "wf_number_launches": (None, c_uint64),
     "wf_emit": (None, c_int64, c_int, c_char_p, c_size_t, c_void_p, c_void_p),
     "wf_watch_variable": (c_int, c_void_p, c_int64, c_void_p, c_uint64),
 }
@@ -131,6 +134,16 @@ class NativeWriter(Writer):
         sizes = (c_size_t * len(texts))(*(len(text or b"") for text in texts))
         emit = self._functions["wf_emit"]
         emit(-1 if key is None else key, event.id, record, len(record), strings, sizes)
+
+    def write_many(self, event: Event, records: bytes) -> None:
+        size = event.layout.size
+        self._functions["wf_emit_many"](event.id, records, size, len(records) // size)
+
+    def observes_gpu(self) -> bool:
+        return bool(self._functions["wf_observes_gpu"]())
+
+    def number_launches(self, first: int) -> None:
+        self._functions["wf_number_launches"](first)
 
     def drain(self, patience_s: float) -> None:
         ticket, deadline = self._functions["wf_ticket"](), time.monotonic() + patience_s

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from warpforge._capture import destination, environment, membership
 from warpforge._capture.companion import Companion, handover
 from warpforge._errors import WarpForgeError, warn
-from warpforge._journal import current, host, stop_marker
+from warpforge._journal import current, host, pending, stop_marker
 from warpforge._journal.layout import TraceFolder
 from warpforge._sidecar import Sidecar
 
@@ -150,7 +150,9 @@ class Recording:
             return
         try:
             if writer := current.writer():
-                writer.drain(_PATIENCE_AFTER_ERROR_S if kind else _PATIENCE_S)
+                patience_s = _PATIENCE_AFTER_ERROR_S if kind else _PATIENCE_S
+                pending.flush(patience_s)
+                writer.drain(patience_s)
         finally:
             try:
                 with _changing:

@@ -59,6 +59,20 @@ def decode(kind: str, payload: bytes | Array, record_size: int) -> Columns:
 
 
 @functools.cache
+def record_type(kind: str) -> np.dtype[np.void]:
+    """An event as it lies in the journal."""
+    fields = EVENTS[kind].fields
+    return np.dtype(
+        {
+            "names": [item.name for item in fields],
+            "formats": [_NUMPY_CODES[item.code] for item in fields],
+            "offsets": [item.offset for item in fields],
+            "itemsize": EVENTS[kind].layout.size,
+        }
+    )
+
+
+@functools.cache
 def no_records(kind: str) -> Columns:
     return decode(kind, b"", 1)
 

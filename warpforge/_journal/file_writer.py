@@ -4,6 +4,7 @@ Each event is one `write`, so it survives the process as the collector's mapped 
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -18,7 +19,9 @@ from warpforge._schema.events import EVENTS, FORMAT, Event
 
 SEGMENT_BYTES = 4 << 20
 _SEGMENT_AGE_NS = 30 * 10**9
-_Record = tuple[Event, Numbers, Sequence[bytes | None]]
+_FRAME_BYTES = 64 << 10  # The most that one damaged bit can cost.
+# In place of one event's numbers, there may be many events that are packed already.
+_Record = tuple[Event, Numbers | bytes, Sequence[bytes | None]]
 
 
 def _record(name: str, /, **fields: Value) -> _Record:
@@ -61,7 +64,10 @@ class _SegmentFile:
             self._texts[text] = index
         return self._texts[text]
 
-    def append(self, event: Event, numbers: Numbers, texts: Sequence[bytes | None]) -> None:
+    def append(self, event: Event, numbers: Numbers | bytes, texts: Sequence[bytes | None]) -> None:
+        if isinstance(numbers, bytes):
+            self._write(event.id, event.layout.size, numbers)
+            return
         indices = map(self._intern, texts)
         pairs = zip(event.fields, numbers, strict=True)
         values = [next(indices) if field.type == "text" else number for field, number in pairs]
@@ -157,7 +163,10 @@ class FileWriter(Writer):
             if not self._failure:
                 self.trace.warn_of_disk(error)
             self._failure = error
-            self._dropped += record is not None
+            if record:
+                event, content, _ = record
+                packed = isinstance(content, bytes)
+                self._dropped += len(content) // event.layout.size if packed else 1
         if record and key is not None:
             self._standing[record[0].name, key] = record
         elif record and record[0].name == "span_end":
@@ -167,6 +176,18 @@ class FileWriter(Writer):
         self, event: Event, numbers: Numbers, texts: Sequence[bytes | None], key: int | None
     ) -> None:
         self._turns.take(lambda: self._put((event, numbers, texts), key))
+
+    def write_many(self, event: Event, records: bytes) -> None:
+        step = _FRAME_BYTES - _FRAME_BYTES % event.layout.size
+        for first in range(0, len(records), step):
+            record = event, records[first : first + step], ()
+            self._turns.take(functools.partial(self._put, record, None))
+
+    def observes_gpu(self) -> bool:
+        return False
+
+    def number_launches(self, first: int) -> None:
+        """No launch is seen here."""
 
     def tend(self) -> None:
         """Give a sign of life, if one is due."""

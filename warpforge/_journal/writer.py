@@ -64,6 +64,18 @@ class Writer(ABC):
         """Append an event. With a `key`, every later segment repeats it."""
 
     @abstractmethod
+    def write_many(self, event: Event, records: bytes) -> None:
+        """Append packed events of a kind that has no texts."""
+
+    @abstractmethod
+    def observes_gpu(self) -> bool:
+        """Whether CUDA's kernels are being recorded."""
+
+    @abstractmethod
+    def number_launches(self, first: int) -> None:
+        """Give this thread's next launches `operation_launch` events from `first` on; 0 stops."""
+
+    @abstractmethod
     def drain(self, patience_s: float) -> None:
         """Wait for the records of device work that has been launched."""
 

@@ -15,7 +15,7 @@ _C_TYPES |= {"i": "int32_t", "q": "int64_t", "d": "double"}
 
 
 def _camel(name: str) -> str:
-    return name.title().replace("_", "") or "None"
+    return name.title().replace("_", "") or "Null"
 
 
 def _struct(event: Event) -> str:

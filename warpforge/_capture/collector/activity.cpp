@@ -53,7 +53,7 @@ Direction direction_of(uint8_t kind) {
     case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP:
       return Direction::kPeerToPeer;
     default:
-      return Direction::kNone;
+      return Direction::kNull;
   }
 }
 
@@ -72,7 +72,7 @@ Memory memory_of(unsigned kind) {
     case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC:
       return Memory::kManaged;
     default:
-      return Memory::kNone;
+      return Memory::kNull;
   }
 }
 
@@ -118,7 +118,7 @@ void write_record(const Kernel& record) {
 }
 
 void write_record(const Memset& record) {
-  write_copy(record, Direction::kMemset, Memory::kNone, memory_of(record.memoryKind));
+  write_copy(record, Direction::kMemset, Memory::kNull, memory_of(record.memoryKind));
 }
 
 template <typename Record>

@@ -45,6 +45,7 @@ std::atomic<uint32_t> generation;
 std::atomic<bool> failed;
 
 struct Thread {
+  uint64_t next_launch;
   int unrecorded;
   bool captured, launched;
 };
@@ -90,7 +91,7 @@ bool is_launch(const Function& function) {
   return function.category == Category::kLaunch || function.category == Category::kGraphLaunch;
 }
 
-void enter(Function& function, const CUpti_CallbackData& call) {
+void enter(Function& function, const CUpti_CallbackData& call, Thread& thread) {
   spans::Place place = spans::here(is_launch(function));
   CallBeginEvent event{};
   event.call = last_call.fetch_add(1, kRelaxed) + 1;
@@ -101,6 +102,8 @@ void enter(Function& function, const CUpti_CallbackData& call) {
   event.span_source = place.source;
   *call.correlationData = generation_bits() | event.call;
   Text kernel = function.category == Category::kLaunch ? kernel_name(call.symbolName) : Text();
+  if (thread.next_launch && function.category == Category::kLaunch)
+    journal::append(OperationLaunchEvent{thread.next_launch++, event.correlation, 0});
   event.time = now();
   journal::append(event, Text(function.name, function.name_size, &function.memo), kernel);
 }
@@ -161,13 +164,15 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
   if (!function.name) return;
   if (call.callbackSite == CUPTI_API_ENTER) {
     thread.captured = false;
-    enter(function, call);
+    enter(function, call, thread);
   } else {
     leave(function, call, thread);
   }
 }
 
 void on_graph_node() { thread_data.captured = true; }
+
+void number_launches(uint64_t first) { thread_data.next_launch = first; }
 
 void restart_correlations() { latest_correlation = 0; }
 

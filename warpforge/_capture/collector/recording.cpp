@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "activity.h"
+#include "calls.h"
 #include "gpu.h"
 #include "journal.h"
 #include "libraries.h"
@@ -17,7 +18,7 @@ namespace wf::recording {
 namespace {
 
 // Raise it with any change to the wf_ functions or the events, here and in _capture/native.py.
-constexpr int kAbi = 3;
+constexpr int kAbi = 4;
 
 // How long to wait for a kernel that is still running, when the program exits without waiting.
 constexpr uint64_t kExitPatience = 3 * kSecond;
@@ -211,6 +212,17 @@ WF_EXPORT void wf_emit(int64_t key, int kind, const char* record, size_t size,
   key < 0 ? journal::append_record(kind, record, size, texts)
           : journal::stand_record(key, kind, record, size, texts);
 }
+
+// Events of one kind that has no texts. The lock is taken for each, so no launch waits for all.
+WF_EXPORT void wf_emit_many(int kind, const char* records, size_t size, size_t count) {
+  if (kind <= 0 || kind >= kKinds || kTextFields[kind].count || size > kLargestEvent || !ready())
+    return;
+  for (size_t index = 0; index < count; ++index)
+    journal::append_record(kind, records + index * size, size, nullptr);
+}
+
+WF_EXPORT int wf_observes_gpu() { return gpu::is_attached(); }
+WF_EXPORT void wf_number_launches(uint64_t first) { calls::number_launches(first); }
 
 WF_EXPORT int wf_watch_variable(void* variable, int64_t hash, void* context, uint64_t expected) {
   return python::watch_variable(variable, hash, context, expected);

@@ -72,7 +72,7 @@ uint64_t locate(Thread& thread, SpanSource& source) {
     token = leader_span.load(kRelaxed);
     source = SpanSource::kInferred;
   }
-  if (!id_of(token)) source = SpanSource::kNone;
+  if (!id_of(token)) source = SpanSource::kNull;
   return token;
 }
 
