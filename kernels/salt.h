@@ -19,8 +19,8 @@ namespace wf {
 enum Phase { kLoad, kCompute, kWait, kStore, kPhases };
 enum SiteKind : u32 { kGlobal = 1, kShared, kBranch };
 
-constexpr int kMostSites = 16;
-constexpr u32 kMostBlocks = 1 << 16;
+// NVRTC would leave a global variable behind for each constexpr.
+enum { kMostSites = 16, kMostBlocks = 1 << 16 };
 
 // As the block's first warp saw it. Cycles wrap after about two seconds in one block.
 struct BlockSalt {
