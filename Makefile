@@ -9,8 +9,10 @@ SOURCES := pyproject.toml hatch_build.py schemas/events.toml warpforge/_schema/c
 demo: .venv/installed
 	$(BIN)/warpforge demo
 
+# The tests start many interpreters, which may have been told to keep no bytecode.
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/python -m compileall -q warpforge
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev .venv/installed
 	$(BIN)/ruff check .

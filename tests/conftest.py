@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -55,6 +56,8 @@ class Stage:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # A shell starts a background job with Ctrl-C ignored, and children inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert process.stdout.readline(), process.stderr.read()
         return process
