@@ -185,7 +185,8 @@ class Operation:
     def _device_key(self, device: Device, written: _Written) -> int:
         if device.uuid not in written.device_keys:
             key, claimed = claims.claim_device(self._writer.trace, device.uuid)
-            facts = dataclasses.asdict(device) | {"device_name": device.name, "claimed": claimed}
+            facts = dataclasses.asdict(device)
+            facts |= {"device_name": device.name, "claimed": claimed}
             self._writer.emit("device", key, device=key, backend=self._backend, **facts)
             written.device_keys[device.uuid] = key
         return written.device_keys[device.uuid]

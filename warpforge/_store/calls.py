@@ -42,7 +42,7 @@ def find(keys: Array, wanted: Array) -> tuple[Array, Array]:
     return positions, keys[positions] == wanted
 
 
-def _newest(flags: Array, limit: int) -> Array:
+def newest(flags: Array, limit: int) -> Array:
     """`flags`, with all but the last `limit` true ones made false."""
     rows = np.flatnonzero(flags)
     if len(rows) <= limit:
@@ -89,11 +89,11 @@ class CallJoin:
         """The calls whose rows are final, and those to carry on."""
         calls = self._calls
         waiting = ~calls["written"] & (~calls["ended"] | is_unconfirmed(calls))
-        waiting = _newest(waiting, MOST_WAITING)
+        waiting = newest(waiting, MOST_WAITING)
         copies = calls["category"] == _COPY
         owners = (copies | (calls["category"] == _GRAPH)) & calls["confirmed"]
         unclaimed = copies & ~calls["confirmed"] & ~calls["captured"]
-        keep = waiting | _newest(owners, MOST_OWNERS) | _newest(unclaimed, MOST_UNCLAIMED_COPIES)
+        keep = waiting | newest(owners, MOST_OWNERS) | newest(unclaimed, MOST_UNCLAIMED_COPIES)
         final = calls.take(~calls["written"] & ~waiting)
         return final, calls.with_columns(written=~waiting).take(keep)
 

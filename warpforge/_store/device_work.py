@@ -1,5 +1,7 @@
 """Rows of `kernels`, `copies` and `counters`."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,8 +19,16 @@ def has_times(work: Columns) -> Array:
     return np.logical_and(work["start"] > 0, work["end"] >= work["start"])
 
 
-def _shared_columns(scope: Scope, work: Columns, origin: Origin) -> dict[str, Values]:
-    timed, launched = has_times(work), work["correlation"] != 0
+class Placement(NamedTuple):
+    """Where device work lies among the host's events."""
+
+    shift: Array
+    span: Array
+    span_source: Array
+
+
+def place(work: Columns, origin: Origin) -> Placement:
+    launched = work["correlation"] != 0
     # The device's clock is fitted to the host's, and the fit can be microseconds out.
     shift = np.maximum(origin.time - work["start"], 0)
     span, source = origin.span, origin.span_source
@@ -26,13 +36,18 @@ def _shared_columns(scope: Scope, work: Columns, origin: Origin) -> dict[str, Va
         own = work.arrays.get("span", np.zeros(len(work), "i8"))
         span = np.where(origin.found, span, own)
         source = np.where(origin.found, source, np.where(own, _LAUNCH, _UNKNOWN * launched))
+    return Placement(shift, span, source)
+
+
+def _shared_columns(scope: Scope, work: Columns, placement: Placement) -> dict[str, Values]:
+    timed, (shift, span, source) = has_times(work), placement
     in_graph = work["graph"] != 0
     return {
         "start_ns": (scope.times(work["start"] + shift), timed),
         "duration_ns": (work["end"] - work["start"], timed),
         "start_shift_ns": (shift, timed & (shift > 0)),
         "device": work["device"],
-        "stream": (work["stream"], launched),
+        "stream": (work["stream"], (work["correlation"] != 0) | (work["stream"] != 0)),
         "correlation_id": scope.ids(work["correlation"]),
         "span_id": scope.ids(span),
         "span_source": enum_labels(source, "span_source"),
@@ -42,7 +57,9 @@ def _shared_columns(scope: Scope, work: Columns, origin: Origin) -> dict[str, Va
     }
 
 
-def kernel_rows(scope: Scope, kernels: Columns, origin: Origin) -> pa.RecordBatch:
+def kernel_rows(
+    scope: Scope, kernels: Columns, placement: Placement, operations: Array
+) -> pa.RecordBatch:
     has_grid = kernels["grid_x"] != 0
     shape = {f"{part}_{axis}": f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"}
     shape |= {
@@ -60,12 +77,13 @@ def kernel_rows(scope: Scope, kernels: Columns, origin: Origin) -> pa.RecordBatc
             "timing": enum_labels(kernels["timing"], "timing"),
             "backend": enum_labels(kernels["backend"], "backend"),
             **{column: (kernels[field], has_grid) for column, field in shape.items()},
-            **_shared_columns(scope, kernels, origin),
+            "operation_id": scope.ids(operations),
+            **_shared_columns(scope, kernels, placement),
         },
     )
 
 
-def copy_rows(scope: Scope, copies: Columns, origin: Origin) -> pa.RecordBatch:
+def copy_rows(scope: Scope, copies: Columns, placement: Placement) -> pa.RecordBatch:
     return batch(
         "copies",
         len(copies),
@@ -75,7 +93,7 @@ def copy_rows(scope: Scope, copies: Columns, origin: Origin) -> pa.RecordBatch:
             "size_bytes": copies["bytes"],
             "source_memory": enum_labels(copies["from_memory"], "memory"),
             "destination_memory": enum_labels(copies["to_memory"], "memory"),
-            **_shared_columns(scope, copies, origin),
+            **_shared_columns(scope, copies, placement),
         },
     )
 

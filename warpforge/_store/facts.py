@@ -49,6 +49,9 @@ class Facts:
     bad_timestamps: int = 0
     unconfirmed: int = 0
     events: int = 0
+    stray_salt: int = 0
+    unrecorded_blocks: int = 0
+    unrecorded_requests: int = 0
     # As it first described itself: a program changes TRACEPARENT to hand it to a child.
     first_variables: dict[str, str] | None = None
 
@@ -64,6 +67,8 @@ class Facts:
         for kind, records in events.records.items():
             if kind != "seal" and "time" in records.arrays and len(records):
                 self.last_seen = max(self.last_seen, int(records["time"].max()))
+        self.unrecorded_blocks += int(events["salt_reading"]["unrecorded_blocks"].sum())
+        self.unrecorded_requests += int(events["salt_reading"]["unrecorded_requests"].sum())
         self.devices |= {str(row["device"]): row for row in events.rows("device") if row["claimed"]}
         self.open_windows |= {str(row["window"]): row for row in events.rows("window_begin")}
         windows = [
@@ -77,9 +82,19 @@ class Facts:
         ]
         return {"windows": windows, "losses": losses}
 
-    def closing_rows(self, *, alive: bool, unconfirmed: int) -> dict[str, list[Row]]:
+    def _salt_losses(self, stray: int) -> list[Row]:
+        totals = (
+            ("salt_lost", stray, "the salt of these launches found no kernel, or was cut short"),
+            ("salt_overflow", self.unrecorded_blocks, "blocks of large grids left no salt"),
+            ("salt_overflow", self.unrecorded_requests, "requests came to sites that had no room"),
+        )
+        return [{"reason": r, "count": count, "detail": d} for r, count, d in totals if count]
+
+    def closing_rows(
+        self, *, alive: bool, unconfirmed: int, waiting_salt: int = 0
+    ) -> dict[str, list[Row]]:
         """The rows that more events could still change."""
-        losses: list[Row] = []
+        losses = self._salt_losses(self.stray_salt + (0 if alive else waiting_salt))
         if self.bad_timestamps:
             detail = "these kernels or copies have no usable time (see `logs` for forced flushes)"
             losses.append(

@@ -12,12 +12,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from warpforge._journal.columns import Columns, Events, no_records
+from warpforge._journal.columns import Array, Columns, Events, no_records
 from warpforge._journal.reader import Loss
-from warpforge._store import calls, device_work, spans
+from warpforge._store import calls, device_work, operations, salt, spans
 from warpforge._store.arrays import Rows, batch_of_rows
 from warpforge._store.facts import Facts, Row
 from warpforge._store.scope import Scope
+
+_SALT_KINDS = tuple(salt.MOST_WAITING)
 
 
 class Projection:
@@ -27,8 +29,10 @@ class Projection:
         self.slot = slot
         self.facts = Facts()
         self._spare_offset = epoch_offset
-        no_calls = calls.new_calls(no_records("call_begin"))
-        self._carry = Events({"call_begin": no_calls, "span_begin": no_records("span_begin")})
+        carried = {kind: no_records(kind) for kind in ("span_begin", "operation", *_SALT_KINDS)}
+        carried["call_begin"] = calls.new_calls(no_records("call_begin"))
+        carried["operation_launch"] = operations.new_launches(no_records("operation_launch"))
+        self._carry = Events(carried)
 
     def fork(self) -> "Projection":
         """A copy that can be fed without affecting this one."""
@@ -58,7 +62,12 @@ class Projection:
         scope = Scope(self.slot, self.facts.epoch_offset or 0, self._carry.texts)
         waiting = self._carry["call_begin"].take(~self._carry["call_begin"]["written"])
         unconfirmed = int(calls.is_unconfirmed(waiting).sum())
-        rows = self._small_tables(self.facts.closing_rows(alive=alive, unconfirmed=unconfirmed))
+        waiting_salt = salt.count_launches({kind: self._carry[kind] for kind in _SALT_KINDS})
+        rows = self._small_tables(
+            self.facts.closing_rows(alive=alive, unconfirmed=unconfirmed, waiting_salt=waiting_salt)
+        )
+        if len(self._carry["operation"]):
+            rows["operations"] = [operations.operation_rows(scope, self._carry["operation"])]
         if len(waiting):
             rows["api_calls"] = [calls.call_rows(scope, waiting)]
         if len(self._carry["span_begin"]):
@@ -87,13 +96,24 @@ class Projection:
         scope = Scope(self.slot, epoch_offset, events.texts + carry.texts)
         rows: Rows = {}
         join = calls.CallJoin(carry["call_begin"], events["call_begin"], events["call_end"])
-        for table, work, make_rows in (
-            ("kernels", events["kernel"], device_work.kernel_rows),
-            ("copies", events["copy"], device_work.copy_rows),
-        ):
-            if len(work):
-                rows[table] = [make_rows(scope, work, join.claim(work))]
-                self.facts.bad_timestamps += len(work) - int(device_work.has_times(work).sum())
+        launches = carry["operation_launch"].followed_by(
+            operations.new_launches(events["operation_launch"])
+        )
+        if len(kernels := events["kernel"]):
+            placement, timed = device_work.place(kernels, join.claim(kernels)), self._timed(kernels)
+            starts = (kernels["start"] + placement.shift) * timed
+            owners = operations.claim_launches(launches, kernels, starts, placement.span)
+            rows["kernels"] = [device_work.kernel_rows(scope, kernels, placement, owners)]
+        if len(copies := events["copy"]):
+            self._timed(copies)
+            placement = device_work.place(copies, join.claim(copies))
+            rows["copies"] = [device_work.copy_rows(scope, copies, placement)]
+        joined, carried = self._join_salt(carry, events, launches)
+        if joined and (batches := salt.salt_rows(scope, joined)):
+            rows["salt"] = batches
+        finished, carried["operation"] = operations.join_operations(
+            carry["operation"].followed_by(events["operation"]), events["operation_end"]
+        )
         final_calls, carried_calls = join.split()
         self.facts.unconfirmed += int(calls.is_unconfirmed(final_calls).sum())
         ended, still_open = spans.join_spans(
@@ -104,12 +124,32 @@ class Projection:
             ("spans", ended, spans.span_rows),
             ("logs", events["log"], spans.log_rows),
             ("counters", events["counter"], device_work.counter_rows),
+            ("operations", finished, operations.operation_rows),
+            ("calibrations", events["calibration"], operations.calibration_rows),
         ):
             if len(records):
                 rows[table] = [to_rows(scope, records)]
-        carried = {"call_begin": carried_calls, "span_begin": still_open}
+        carried |= {"call_begin": carried_calls, "span_begin": still_open}
         self._carry = Events(carried, scope.texts).compacted()
         return rows
+
+    def _timed(self, work: Columns) -> Array:
+        """Which have times. The others are counted as lost."""
+        timed = device_work.has_times(work)
+        self.facts.bad_timestamps += len(work) - int(timed.sum())
+        return timed
+
+    def _join_salt(
+        self, carry: Events, events: Events, launches: Columns
+    ) -> tuple[salt.Salt, dict[str, Columns]]:
+        """The salt that has found its kernel, and the salt and launches to carry on."""
+        arrived = {kind: carry[kind].followed_by(events[kind]) for kind in _SALT_KINDS}
+        joined, waiting, launches = salt.join_salt(arrived, launches)
+        if len(events["seal"]):  # Only here, so that where chunks are cut makes no difference.
+            waiting, given_up = salt.give_up_oldest(waiting)
+            self.facts.stray_salt += given_up
+            launches = operations.newest_launches(launches)
+        return joined, waiting | {"operation_launch": launches}
 
     def checkpoint(self) -> bytes:
         """Plain arrays and JSON: loading one runs no code."""
