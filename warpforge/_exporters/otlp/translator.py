@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from warpforge._exporters import wire
 from warpforge._exporters.otlp import attributes, host_encoder
+from warpforge._exporters.otlp.annotations import Annotator
 from warpforge._exporters.otlp.folding import Folder
 from warpforge._exporters.otlp.ids import COUNTER_MASK, Ids
 from warpforge._exporters.otlp.meters import Meters
@@ -71,6 +72,7 @@ class Translator:
         self._encoders = {s: WorkEncoder(s, self._ids, self._device) for s in (KERNELS, COPIES)}
         budgets = {} if budget is None else {KERNELS: budget, COPIES: budget // 4}
         self._folders = {sort: Folder(sort, most) for sort, most in budgets.items()}
+        self._annotator = Annotator()
         self._meters = Meters(self._device)
         self._counters: dict[int, dict[str, object]] = {}
         self._signals = signals
@@ -104,9 +106,10 @@ class Translator:
             rows if Signal.metrics in self._signals else {"losses": rows.get("losses", [])}
         )
         if Signal.traces in self._signals:
-            for sort in (KERNELS, COPIES):
-                for batch in rows.get(sort.table, []):
-                    yield self._work(sort, batch)
+            for batch in self._annotator.take_in(events, rows):
+                yield self._work(KERNELS, batch)
+            for batch in rows.get("copies", []):
+                yield self._work(COPIES, batch)
             yield Parcel.of(Signal.traces, "spans", self._spans(_in_order_of_ending(rows, events)))
         yield Parcel.of(
             Signal.logs,
@@ -118,12 +121,15 @@ class Translator:
         )
         yield self._losses(rows)
         if chunk.ends_segment:
+            yield from self._salted(self._now_ns)
             yield Parcel.of(Signal.traces, "summaries", self._summaries(self._now_ns))
-            self._tree.forget_old(self._projection.spans_of_waiting_calls())
+            waiting = self._projection.spans_of_waiting_calls()
+            self._tree.forget_old(waiting | self._annotator.held_spans())
 
     def close(self, tail: Rows) -> Iterator[Parcel]:
         """What has no end, and the process itself."""
         self._meters.take_in(tail)
+        yield from self._salted(None)
         makers = self._summaries(None) + self._spans(_listed(tail, "spans"))
         [process] = _listed(tail, "processes")
         if process["ending"] != "running":
@@ -145,6 +151,10 @@ class Translator:
     def metrics(self) -> Parcel:
         metrics = self._meters.read(self._start_ns, self._now_ns)
         return Parcel.of(Signal.metrics, "metrics", [partial(lambda m: m, m) for m in metrics])
+
+    def _salted(self, now_ns: int | None) -> Iterator[Parcel]:
+        for batch in self._annotator.release(now_ns):
+            yield self._work(KERNELS, batch)._replace(stream="salted")
 
     def _work(self, sort: Sort, rows: pa.RecordBatch) -> Parcel:
         span_ids, place_of = np.unique(numbers(rows["span_id"]), return_inverse=True)

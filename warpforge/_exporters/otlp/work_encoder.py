@@ -25,6 +25,7 @@ from warpforge._schema.tables import TABLES
 _SPANS = 2
 _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END, _ATTRIBUTES = 1, 2, 4, 7, 8, 9
 _KEY, _VALUE, _INT, _ARRAY, _ITEM = 1, 2, 3, 5, 1
+ANNOTATIONS = "annotations"  # A column that rows may have, of attributes that are encoded already.
 
 
 class Sort(NamedTuple):
@@ -79,13 +80,13 @@ def distinct(*columns: Array) -> tuple[Array, Array]:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
 
 
-def _fields(values: Mapping[str, object]) -> bytes:
+def fields(values: Mapping[str, object]) -> bytes:
     return bytes(Span(attributes=attributes.key_values(values)).SerializeToString())
 
 
 @functools.lru_cache(4096)
 def _string_attribute(key: str, value: str | None) -> bytes:
-    return _fields({key: value})
+    return fields({key: value})
 
 
 def _name_fields(sort: Sort, name: str | None) -> bytes:
@@ -93,7 +94,7 @@ def _name_fields(sort: Sort, name: str | None) -> bytes:
     return bytes(span.SerializeToString())
 
 
-def _by_string(column: pa.Array, encode: Callable[[str | None], bytes]) -> pa.Array:
+def by_string(column: pa.Array, encode: Callable[[str | None], bytes]) -> pa.Array:
     values = [*column.dictionary.to_pylist(), None]
     return wire.take(wire.of_each([*map(encode, values)]), numbers(column, len(values) - 1))
 
@@ -103,17 +104,22 @@ def _by_number(values: Array, encode: Callable[[int], bytes]) -> pa.Array:
     return wire.take(wire.of_each([*map(encode, seen.tolist())]), codes)
 
 
-def _attribute(rows: pa.RecordBatch, key: str, source: str | list[str]) -> list[Piece]:
+def keyed(key: bytes | pa.Array, *value: Piece) -> list[Piece]:
+    """An attribute, from the fields of its value."""
+    return nested(_ATTRIBUTES, *nested(_KEY, key), *nested(_VALUE, *value))
+
+
+def column_attribute(rows: pa.RecordBatch, key: str, source: str | list[str]) -> list[Piece]:
     columns = [rows[name] for name in ([source] if isinstance(source, str) else source)]
     if columns[0].null_count == len(rows):
         return []
     if pa.types.is_dictionary(columns[0].type):
-        return [_by_string(columns[0], functools.partial(_string_attribute, key))]
+        return [by_string(columns[0], functools.partial(_string_attribute, key))]
     integers = [[tag(_INT, VARINT), wire.varints(numbers(column))] for column in columns]
     value: Sequence[Piece] = integers[0]
     if not isinstance(source, str):
         value = nested(_ARRAY, *(piece for item in integers for piece in nested(_ITEM, *item)))
-    pieces = nested(_ATTRIBUTES, wire.delimited(_KEY, key.encode()), *nested(_VALUE, *value))
+    pieces = keyed(key.encode(), *value)
     if columns[0].null_count:
         return [wire.only(known(columns[0]), wire.join(len(rows), *pieces))]
     return pieces
@@ -164,14 +170,16 @@ class WorkEncoder:
             wire.raw(start, "<i8"),
             tag(_END, FIXED64),
             wire.raw(start + numbers(rows["duration_ns"]), "<i8"),
-            *(piece for item in self._own.items() for piece in _attribute(rows, *item)),
+            *(piece for item in self._own.items() for piece in column_attribute(rows, *item)),
             self._common_part(rows, shared_by),
         ]
+        if ANNOTATIONS in rows.schema.names:
+            pieces.append(rows[ANNOTATIONS])
         if extras:
             having = np.flatnonzero(np.isin(row_ids, [*extras]))
             choice = np.zeros(count, "i8")
             choice[having] = np.arange(len(having)) + 1
-            encoded = [_fields(extras[row_id]) for row_id in row_ids[having].tolist()]
+            encoded = [fields(extras[row_id]) for row_id in row_ids[having].tolist()]
             pieces.append(wire.take(wire.of_each([b"", *encoded]), choice))
         return wire.join(count, *nested(_SPANS, *pieces))
 
@@ -180,9 +188,9 @@ class WorkEncoder:
         first, codes = distinct(shared_by, *(numbers(column, -1) for column in rows.columns))
         rows = wire.take(rows, first)
         pieces = [
-            _by_string(rows[self._sort.label_column], functools.partial(_name_fields, self._sort)),
-            *(piece for item in self._common.items() for piece in _attribute(rows, *item)),
-            _by_number(numbers(rows["device"]), lambda key: _fields(self._devices(key))),
-            _by_number(shared_by[first], lambda requests: _fields(sharing(requests))),
+            by_string(rows[self._sort.label_column], functools.partial(_name_fields, self._sort)),
+            *(piece for item in self._common.items() for piece in column_attribute(rows, *item)),
+            _by_number(numbers(rows["device"]), lambda key: fields(self._devices(key))),
+            _by_number(shared_by[first], lambda requests: fields(sharing(requests))),
         ]
         return wire.take(wire.join(len(rows), *pieces), codes)

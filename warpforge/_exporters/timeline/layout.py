@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from warpforge._exporters.timeline import lanes, looks, reading
 from warpforge._exporters.timeline.arrows import Arrows
+from warpforge._exporters.timeline.blocks import Blocks, Drawing
 from warpforge._exporters.timeline.gauges import DeviceLoad, KernelCounters, Series
 from warpforge._exporters.timeline.items import NONE, Item, Look, Process, Samples, Slices, Track
 from warpforge._exporters.timeline.looks import APPEARANCES, Row, RowName
@@ -131,6 +132,10 @@ class _ProcessLayout:
             if runs := [run for run in slab if run[0] in tables]:
                 yield from items(runs)
 
+    def blocks(self, drawing: Drawing) -> Iterator[Item]:
+        placed = self._on_tracks(drawing.blocks, drawing.names)
+        yield from self._after_its_tracks(Slices(*drawing.with_phases(placed)))
+
     def ending(self, losses: list[tuple[int, Look]]) -> Iterator[Item]:
         for gpu, load in self._loads.items():
             yield from self._samples(load.series(gpu))
@@ -152,6 +157,7 @@ class Layout:
             self._losses[row["process_id"]].append(row)
         self.track_numbers, self.arrows = itertools.count(1), Arrows()
         self.counters, self.slices = KernelCounters(trace), 0
+        self._blocks = Blocks(trace, self.window)
 
     def _loss(self, row: Row) -> tuple[int, Look]:
         """One with no time is put at its process's end. A window shows them all, at its edges."""
@@ -196,7 +202,14 @@ class Layout:
             for slab in self._reader.slabs(stretch, columns) if stretch.rows else ():
                 yield from layout.slab(slab)
                 progress(next(done), total)
-            yield from layout.ending([self._loss(row) for row in self._losses[process_id]])
+            for drawing in self._blocks.of(process_id):
+                yield from layout.blocks(drawing)
+            notes = [self._loss(row) for row in self._losses[process_id]]
+            if count := self._blocks.left_out.get(process_id):
+                detail = "there are too many: choose fewer kernels with --start, --end or --span"
+                note = looks.look("loss", "Blocks not drawn", count=count, detail=detail)
+                notes.append((stretch.first_ns, note))
+            yield from layout.ending(notes)
             self.arrows.forget()
 
     def items(self, progress: Callable[[int, int], None]) -> Iterator[Item]:
