@@ -1,0 +1,153 @@
+"""Why one kernel is slow, from its salt."""
+
+import re
+from typing import Any
+
+from warpforge._errors import WarpForgeError
+from warpforge._store.trace import Trace
+
+Row = dict[str, Any]
+# Below these, a thing is not worth a finding.
+_EXCESS, _IMBALANCE, _TAIL_IDLE, _UNITS_USED, _WAIT_SHARE = 1.25, 1.5, 0.1, 0.75, 0.25
+_SITE_FINDINGS = {"global": "uncoalesced", "shared": "bank_conflicts", "branch": "divergence"}
+
+_NAMES = """
+select name, name = $1 or short_name = $1 as exact
+from kernels
+where contains(lower(name), lower($1)) or short_name = $1
+group by all order by sum(duration_ns) desc nulls last, name
+"""
+# Runs with TIMING salt, else with TRACE, else all. Of those, the median of the costliest shape.
+_TYPICAL = """
+with levels as (select kernel_id, max(1 + (kind <> 'block')::int) as level from salt group by 1),
+runs as (
+    select kernel_id, kernels.duration_ns, shape, tier, grid_x, grid_y, grid_z, level
+    from kernels left join levels using (kernel_id) left join operations using (operation_id)
+    where kernels.name = $1
+    qualify level is not distinct from min(level) over ()
+),
+ranked as (
+    select
+        *,
+        sum(duration_ns) over alike as total_ns,
+        abs(duration_ns - quantile_disc(duration_ns, 0.5) over alike) as distance_ns
+    from runs
+    window alike as (partition by shape, tier, grid_x, grid_y, grid_z)
+)
+select kernel_id, level, shape, tier from ranked order by total_ns desc, distance_ns, kernel_id
+limit 1
+"""
+_TRACED_TWIN = """
+select max(kernel_id) as kernel_id
+from kernels join operations using (operation_id)
+where kernels.name = ? and shape is not distinct from ? and tier is not distinct from ?
+    and kernel_id in (select kernel_id from salt_sites)
+"""
+_KERNEL = """
+select
+    kernel_id, kernels.name, short_name, start_ns, timing, kernels.backend, operation_id,
+    grid_x, grid_y, grid_z, block_x, block_y, block_z, registers_per_thread,
+    static_shared_bytes + dynamic_shared_bytes as shared_bytes,
+    devices.name as chip, compute_units
+from kernels left join devices using (device)
+where kernel_id = ?
+"""
+_RUNS = """
+select
+    count(*) as count,
+    min(duration_ns) as min_ns,
+    median(duration_ns)::bigint as median_ns,
+    max(duration_ns) as max_ns,
+    sum(duration_ns)::bigint as total_ns
+from kernels where name is not distinct from ?
+"""
+_LOSSES = """
+select reason, sum(count)::bigint as count, detail from losses
+where reason in ('salt_lost', 'salt_overflow') group by all order by all
+"""
+
+
+def _rows(trace: Trace, query: str, *parameters: object) -> list[Row]:
+    return list(trace.sql(query, parameters).to_pylist())
+
+
+def _one(trace: Trace, query: str, *parameters: object) -> Row | None:
+    return next(iter(_rows(trace, query, *parameters)), None)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(repr(name[:120]) for name in names[:5]) + more
+
+
+def _name(trace: Trace, wanted: str) -> tuple[str, list[str]]:
+    """The name that was meant, and others that match as well. The most time decides."""
+    matches = _rows(trace, _NAMES, wanted) if wanted else []
+    if not matches:
+        query = "select short_name from kernels group by 1 order by sum(duration_ns) desc, 1"
+        known = [row["short_name"] for row in _rows(trace, query) if row["short_name"]]
+        hint = f"by time, there are {_listed(known)}" if known else "this trace has no kernels"
+        raise WarpForgeError(f"{wanted!r} is not a kernel's name, part of one or id: {hint}")
+    names = [row["name"] for row in matches if row["exact"]] or [row["name"] for row in matches]
+    return names[0], names[1:]
+
+
+def _choose(trace: Trace, wanted: str) -> tuple[int, int | None, list[str]]:
+    """The run to show, the run whose sites to show, and other names that match.
+
+    TRACE salt bends times, so those come from a TIMING run where there is one.
+    """
+    is_number = re.fullmatch(r"[0-9]{1,18}", wanted)
+    if is_number and _one(trace, "select 1 from kernels where kernel_id = ?", int(wanted)):
+        return int(wanted), int(wanted), []
+    name, others = _name(trace, wanted)
+    [run] = _rows(trace, _TYPICAL, name)
+    if run["level"] != 1:
+        return run["kernel_id"], run["kernel_id"], others
+    [twin] = _rows(trace, _TRACED_TWIN, name, run["shape"], run["tier"])
+    return run["kernel_id"], twin["kernel_id"], others
+
+
+def _findings(found: Row) -> list[str]:
+    balance, units = found["balance"] or {}, found["kernel"]["compute_units"] or 0
+    shares = {row["phase"]: row["share"] or 0 for row in found["phases"]}
+    whole = balance.get("waves") is not None
+    checks = {
+        "waiting": shares.get("wait", 0) >= _WAIT_SHARE,
+        "small_grid": whole and balance["units"] < units * _UNITS_USED,
+        "imbalance": (balance.get("imbalance") or 0) >= _IMBALANCE,
+        "tail": (balance.get("tail_idle") or 0) >= _TAIL_IDLE,
+    }
+    at_sites = dict.fromkeys(site["finding"] for site in found["sites"] if site["finding"])
+    return [*at_sites, *(name for name, holds in checks.items() if holds)]
+
+
+def inspect_kernel(trace: Trace, wanted: str) -> Row:
+    """`wanted` is a `kernel_id`, a name or part of one. The result is what JSON can hold."""
+    wanted = wanted.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    kernel_id, traced_id, others = _choose(trace, wanted)
+    [kernel] = _rows(trace, _KERNEL, kernel_id)
+    # A literal, unlike a parameter, reaches the Parquet scans beneath a view.
+    ours = f"where kernel_id = {kernel_id:d}"
+    by_waste = "order by cost - least_cost desc, line"
+    sites = _rows(trace, f"from salt_sites where kernel_id = ? {by_waste}", traced_id)
+    for site in sites:
+        is_bad = (site["excess"] or 0) >= _EXCESS
+        site["finding"] = _SITE_FINDINGS.get(site["kind"]) if is_bad else None
+    found = {
+        "kernel": kernel,
+        "runs": _one(trace, _RUNS, kernel["name"]),
+        "other_matches": others,
+        "operation": _one(trace, "from operations where operation_id = ?", kernel["operation_id"]),
+        "time": _one(trace, f"select * exclude (name, operation_id) from kernel_times {ours}"),
+        "phases": _rows(
+            trace, f"select phase, cycles, share from salt_phases {ours} order by position"
+        ),
+        "balance": _one(trace, f"from salt_balance {ours}"),
+        "sites": sites,
+        "counters": _rows(
+            trace, f"select name, value, unit from counters {ours} and isfinite(value)"
+        ),
+        "losses": _rows(trace, _LOSSES),
+    }
+    return found | {"findings": _findings(found)}

@@ -1,0 +1,168 @@
+"""`warpforge inspect`."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from warpforge._cli.arguments import TracePath, open_trace
+from warpforge._cli.terminal import console, counted, duration, plain, size
+
+Row = dict[str, Any]
+Lines = Iterator[tuple[str, str]]  # A label, and what is said under it.
+
+_MOST_SITES = 3  # Of each kind.
+_SITE_WORDS = {
+    "global": ("Coalescing", "sectors"),
+    "shared": ("Banks", "passes"),
+    "branch": ("Divergence", "ways"),
+}
+_FINDINGS = {
+    "uncoalesced": "scattered global accesses",
+    "bank_conflicts": "bank conflicts",
+    "divergence": "warps that diverge",
+    "waiting": "long waits at barriers",
+    "small_grid": "too few blocks for the device",
+    "imbalance": "uneven blocks",
+    "tail": "SMs that idle in the tail",
+}
+
+
+def _launch(kernel: Row) -> Lines:
+    if kernel["grid_x"]:
+        grid, block = (
+            "x".join(str(kernel[f"{part}_{axis}"]) for axis in "xyz").removesuffix("x1x1")
+            for part in ("grid", "block")
+        )
+        words = f"{grid} blocks of {block} threads, {kernel['registers_per_thread']} registers"
+        yield "Launch", f"{words}, {size(kernel['shared_bytes'])} shared"
+
+
+def _operation(operation: Row | None) -> Lines:
+    if operation:
+        words = f"{operation['name']} {operation['shape']}, {operation['tier']}"
+        if operation["duration_ns"]:
+            words += f": {operation['tflop_per_s']:.3g} TFLOP/s, {operation['gb_per_s']:,.0f} GB/s"
+        yield "Operation", words
+
+
+def _time(time: Row, runs: Row) -> Lines:
+    words = duration(time["raw_ns"])
+    if time["corrected_ns"] is not None:
+        words += f" raw, {duration(time['corrected_ns'])} corrected for salt"
+    yield "Time", words
+    if runs["count"] > 1:
+        spread = f"{duration(runs['min_ns'])} to {duration(runs['max_ns'])}"
+        yield "", f"{counted(runs['count'], 'run')} of this name take {spread}"
+    if time["salt_cost"] is not None:
+        words = f"{time['salt']} costs {time['salt_cost']:+.1%}"
+        if None not in (time["salt_cost_low"], time["salt_cost_high"]):
+            words += f" ({time['salt_cost_low']:+.1%} to {time['salt_cost_high']:+.1%})"
+        for key, noun in (("registers", "registers"), ("occupancy", "blocks an SM")):
+            if time[key] and time[f"unsalted_{key}"]:
+                words += f"; {noun} {time[f'unsalted_{key}']} -> {time[key]}"
+        yield "Salt", words
+    elif time["salt"] in ("timing", "trace"):
+        yield "Salt", f"{time['salt']}; the trace has no calibration of its cost"
+
+
+def _balance(balance: Row, compute_units: int | None) -> Lines:
+    words = f"median {duration(balance['median_ns'])}, slowest {duration(balance['max_ns'])}"
+    words += f" (block {balance['slowest_block']})"
+    if balance["imbalance"]:
+        words += f", {balance['imbalance']:.2f} times the mean"
+    yield "Blocks", words
+    if (balance["grid_blocks"] or 0) > balance["blocks"]:
+        recorded = f"{balance['blocks']:,} of {balance['grid_blocks']:,}"
+        yield "Tail", f"unknown, as only {recorded} blocks left a record"
+    elif None not in (balance["waves"], balance["tail_idle"]):
+        of_all = f" of {compute_units}" if compute_units else ""
+        waves = f"{balance['waves']:.2f} waves of {counted(balance['resident'], 'block')}"
+        yield "Waves", f"{waves}, on {balance['units']}{of_all} SMs"
+        idle = f"which wastes {balance['tail_idle']:.0%} of their time"
+        yield "Tail", f"SMs run out of blocks over the last {duration(balance['tail_ns'])}, {idle}"
+
+
+def _sites(sites: list[Row]) -> Lines:
+    for kind, (label, noun) in _SITE_WORDS.items():
+        theirs = [site for site in sites if site["kind"] == kind]
+        bad = [site for site in theirs if site["finding"]]
+        if theirs and not bad:
+            yield label, f"fine at {counted(len(theirs), 'site')}"
+        for place, site in enumerate(bad[:_MOST_SITES]):
+            least = site["least_cost"] / max(site["requests"], 1)
+            cost = (
+                f"{site['cost_per_request'] or 0:.1f} {noun} a request where {least:.1f} would do"
+            )
+            yield "" if place else label, f"{site['file'] or 'line'}:{site['line']}: {cost}"
+            if site["line_text"]:
+                yield "", f"  {site['line_text']}"
+        if len(bad) > _MOST_SITES:
+            yield "", f"and {len(bad) - _MOST_SITES} more, which --json lists"
+
+
+def _more(found: Row) -> str | None:
+    """How to learn what this run does not tell."""
+    operation = found["operation"] or {}
+    if not found["phases"] and not found["sites"]:
+        if operation.get("salt") in ("timing", "trace"):
+            return "this run's salt is not in the trace"
+        if operation.get("tier") == "production":
+            return "the production tier has no salt: use Tier.OPTIMIZED_OBSERVABLE with Salt.TIMING"
+        if operation:
+            return "run it inside `with gpu.instrumentation(warpforge.Salt.TIMING):` for its phases"
+        return "it has no salt, which only the kernels of warpforge.backend() on a GPU can have"
+    return None if found["sites"] else "Salt.TRACE adds coalescing, bank conflicts and divergence"
+
+
+def _lines(found: Row) -> Lines:
+    yield from _operation(found["operation"])
+    yield from _launch(found["kernel"])
+    yield from _time(found["time"], found["runs"])
+    if phases := [row for row in found["phases"] if row["share"] is not None]:
+        yield "Phases", ", ".join(f"{row['phase']} {row['share']:.0%}" for row in phases)
+    if found["balance"]:
+        yield from _balance(found["balance"], found["kernel"]["compute_units"])
+    yield from _sites(found["sites"])
+    for row in found["counters"]:
+        yield "Counter", f"{row['name']} {row['value']:,.10g} {row['unit'] or ''}"
+    if phases or found["sites"]:
+        causes = ", ".join(_FINDINGS[name] for name in found["findings"])
+        yield "Look at", causes or "nothing stands out beyond the shares of its phases"
+    for row in found["losses"]:
+        yield "Trace lost", f"{row['count'] or 'some'}: {row['detail']}"
+    if more := _more(found):
+        yield "More", more
+    if others := found["other_matches"]:
+        names = counted(len(others), "other name")
+        yield "Also", f"matches {names} with less time, which --json lists"
+
+
+def inspect(
+    trace: TracePath,
+    kernel: Annotated[
+        str, typer.Argument(metavar="KERNEL", help="A name, part of one, or a kernel_id.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it, as JSON.")] = False,
+) -> None:
+    """Say why one kernel is slow, from its salt.
+
+    KERNEL is a name, part of one, or a `kernel_id`. Of a name's runs, it shows a typical salted
+    one. The JSON is one object: `kernel`, `runs`, `operation`, `time`, `balance`, and the lists
+    `phases`, `sites`, `counters`, `findings`, `losses` and `other_matches`.
+    """
+    from warpforge._analysis.inspection import inspect_kernel
+
+    with open_trace(trace) as opened:
+        found = inspect_kernel(opened, kernel)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    about, out = found["kernel"], console()
+    where = f" on {about['chip']}" if about["chip"] else ""
+    title = plain(about["short_name"] or "(no name)", "bold")
+    out.print(title, plain(f" kernel {about['kernel_id']}{where}", "dim"))
+    for label, words in _lines(found):
+        said = plain(words.rstrip(), "bold" if label == "Look at" else "")
+        out.print(plain(f"{label:<11}", "cyan"), said, soft_wrap=True)
