@@ -15,6 +15,7 @@ from warpforge._errors import WarpForgeError
 from warpforge._version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
+    from warpforge._backends.choices import Salt, Tier
     from warpforge._backends.interface import Backend
     from warpforge._backends.registry import backend
     from warpforge._capture.log_handler import LogHandler
@@ -27,7 +28,9 @@ __all__ = [
     "Backend",
     "LogHandler",
     "Recording",
+    "Salt",
     "SpanProcessor",
+    "Tier",
     "Trace",
     "WarpForgeError",
     "backend",
@@ -41,6 +44,8 @@ __all__ = [
 _HOMES = {
     "Backend": "_backends.interface",
     "backend": "_backends.registry",
+    "Salt": "_backends.choices",
+    "Tier": "_backends.choices",
     "LogHandler": "_capture.log_handler",
     "SpanProcessor": "_capture.span_processor",
     "Recording": "_capture.recording",

@@ -7,16 +7,17 @@ import platform
 import re
 import weakref
 from collections.abc import Callable
+from typing import Any, NoReturn
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from warpforge._backends.interface import Backend
+from warpforge._backends import operands, reference
+from warpforge._backends.checking import Checker
+from warpforge._backends.choices import Tier
+from warpforge._backends.interface import Backend, Mode
+from warpforge._backends.operands import Floats, Problem, host_floats
 from warpforge._errors import WarpForgeError
 from warpforge._journal import claims, current, host
 from warpforge._journal.writer import Writer
 
-Floats = NDArray[np.float32]
 _device_keys: "weakref.WeakKeyDictionary[Writer, int]" = weakref.WeakKeyDictionary()
 
 
@@ -45,24 +46,12 @@ def _device_key(writer: Writer) -> int:
     return _device_keys[writer]
 
 
-def _floats(operation: str, value: ArrayLike) -> Floats:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise WarpForgeError(f"{operation} needs arrays of numbers: {error}") from error
-    if array.dtype.kind not in "biuf":
-        raise WarpForgeError(f"{operation} needs real numbers, and got {array.dtype}")
-    return array.astype(np.float32, copy=False)
-
-
-def _timed(
-    name: str, operation: Callable[[Floats, Floats], Floats], a: Floats, b: Floats
-) -> Floats:
+def _timed(name: str, operation: Callable[..., Floats], *arguments: object) -> Floats:
     writer = current.writer()
     if writer is None:
-        return operation(a, b)
+        return operation(*arguments)
     start = host.now()
-    result = operation(a, b)
+    result = operation(*arguments)
     end = host.now()
     writer.emit(
         "kernel",
@@ -79,22 +68,49 @@ def _timed(
 
 
 class CpuBackend(Backend):
+    """It takes every tier and salt, so that a program runs anywhere, but has no salt to read."""
+
     name = "cpu"
 
-    def __init__(self, device: int) -> None:
+    def __init__(self, device: int, mode: Mode) -> None:
         if device != 0:
             raise WarpForgeError(f"the cpu backend has only device 0, not {device!r}")
+        super().__init__(mode)
+        self.device_name = _processor_name()
+        self._checker = Checker(self.name)
 
-    def add(self, a: ArrayLike, b: ArrayLike) -> Floats:
-        a, b = _floats("add", a), _floats("add", b)
-        if a.shape != b.shape:
-            raise WarpForgeError(f"add needs arrays of one shape, and got {a.shape} and {b.shape}")
-        return _timed("add", np.add, a, b)
+    def _run(self, problem: Problem, *arrays: Floats) -> Floats:
+        result = _timed(problem.operation, reference.compute, problem, arrays)
+        if self.tier is Tier.CORRECTNESS:
+            self._checker.check(problem, result, result, reference.EXACT)
+        return result
 
-    def matmul(self, a: ArrayLike, b: ArrayLike) -> Floats:
-        a, b = _floats("matmul", a), _floats("matmul", b)
-        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-            raise WarpForgeError(
-                f"matmul needs shapes (M, K) and (K, N), and got {a.shape} and {b.shape}"
-            )
-        return _timed("matmul", np.matmul, a, b)
+    def array(self, value: Any) -> Floats:
+        return host_floats("array", value)
+
+    def add(self, a: Any, b: Any) -> Floats:
+        a, b = host_floats("add", a), host_floats("add", b)
+        return self._run(operands.add(a.shape, b.shape), a, b)
+
+    def relu(self, a: Any) -> Floats:
+        a = host_floats("relu", a)
+        return self._run(operands.relu(a.shape), a)
+
+    def dot(self, a: Any, b: Any) -> Floats:
+        a, b = host_floats("dot", a), host_floats("dot", b)
+        return self._run(operands.dot(a.shape, b.shape), a, b)
+
+    def matmul(self, a: Any, b: Any, bias: Any = None, relu: bool = False) -> Floats:
+        given = (a, b) if bias is None else (a, b, bias)
+        arrays = [host_floats("matmul", value) for value in given]
+        return self._run(operands.matmul(*[array.shape for array in arrays], relu=relu), *arrays)
+
+    def partial_sums(self, a: Any, b: Any, element: tuple[int, int] | None = None) -> Floats:
+        a, b = host_floats("partial_sums", a), host_floats("partial_sums", b)
+        return self._run(operands.partial_sums(a.shape, b.shape, element), a, b)
+
+    def synchronize(self) -> None:
+        """Each call has finished by the time it returns."""
+
+    def calibrate(self, operation: str, *arrays: Any) -> NoReturn:
+        raise WarpForgeError("the cpu backend has no salt to calibrate: use a GPU's backend")

@@ -1,19 +1,79 @@
 """`warpforge.backend`."""
 
-from collections.abc import Callable
+import functools
+import operator
+import threading
+from collections.abc import Callable, Iterator
 
+from warpforge import _diagnostics
+from warpforge._backends.choices import Salt, Tier
 from warpforge._backends.cpu import CpuBackend
-from warpforge._backends.interface import Backend
-from warpforge._errors import WarpForgeError
+from warpforge._backends.device import AbsentError, Device
+from warpforge._backends.gpu import GpuBackend
+from warpforge._backends.interface import Backend, checked_mode
+from warpforge._backends.launcher import Launcher
+from warpforge._backends.nvidia.driver import NvidiaDevice
+from warpforge._errors import WarpForgeError, warn
 
-# Best first.
-_BACKENDS: dict[str, Callable[[int], Backend]] = {"cpu": CpuBackend}
+# Best first. The CPU comes after all of them.
+_GPUS: dict[str, Callable[[int], Device]] = {"nvidia": NvidiaDevice}
+_NAMES = (*_GPUS, "cpu")
+_opening = threading.Lock()
 
 
-def backend(name: str = "auto", device: int = 0) -> Backend:
-    """The backend called `name`, on its device number `device`. `auto` is the best one present."""
+@functools.cache
+def _launcher(name: str, device: int) -> Launcher:
+    """All backends on a device share its kernels, memory and buffers."""
+    return Launcher(_GPUS[name](device))
+
+
+def _best(device: int, tier: Tier, salt: Salt) -> Backend:
+    for name in _GPUS:
+        try:
+            return backend(name, device, tier=tier, salt=salt)
+        except AbsentError:
+            continue
+        except WarpForgeError as error:
+            if device != 0:  # The CPU has no such device either.
+                raise
+            warn(f"not using the {name} backend: {error}")
+    return backend("cpu", device, tier=tier, salt=salt)
+
+
+def backend(
+    name: str = "auto",
+    device: int = 0,
+    *,
+    tier: Tier = Tier.OPTIMIZED_OBSERVABLE,
+    salt: Salt = Salt.NONE,
+) -> Backend:
+    """The backend called `name`, on its device number `device`.
+
+    `auto` is the best one present, and the result's `name` says which that is.
+    """
+    mode = checked_mode(tier, salt)
+    try:
+        device = operator.index(device)
+    except TypeError:
+        raise WarpForgeError(f"device is {device!r}: it must be a number, such as 0") from None
     if name == "auto":
-        name = next(iter(_BACKENDS))
-    if name not in _BACKENDS:
-        raise WarpForgeError(f"no backend {name!r}: there are auto, {', '.join(_BACKENDS)}")
-    return _BACKENDS[name](device)
+        chosen = _best(device, *mode)
+        _diagnostics.debug("chose a backend", backend=chosen.name, device=chosen.device_name)
+        return chosen
+    if name == "cpu":
+        return CpuBackend(device, mode)
+    if name not in _NAMES:
+        raise WarpForgeError(f"no backend {name!r}: there are auto, {', '.join(sorted(_NAMES))}")
+    with _opening:
+        return GpuBackend(_launcher(name, device), mode)
+
+
+def survey() -> Iterator[tuple[str, Backend | WarpForgeError]]:
+    """Each backend on its first device, or why there is none."""
+    for name in _NAMES:
+        found: Backend | WarpForgeError
+        try:
+            found = backend(name)
+        except WarpForgeError as error:
+            found = error
+        yield name, found

@@ -1,8 +1,31 @@
 """`warpforge doctor`."""
 
+from collections.abc import Iterator
+
 from rich.table import Table
 
 from warpforge._cli.terminal import console, plain
+from warpforge._errors import WarpForgeError
+
+
+def _backend_checks() -> Iterator[tuple[str, bool, str]]:
+    """A vendor's library and our own kernels need different things, so each tier is tried."""
+    from warpforge._backends.choices import Salt, Tier
+    from warpforge._backends.registry import survey
+
+    for name, found in survey():
+        subject = f"Backend {name}"
+        if isinstance(found, WarpForgeError):
+            yield subject, False, str(found)
+            continue
+        faults = []
+        for tier in (Tier.OPTIMIZED_OBSERVABLE, Tier.PRODUCTION):
+            try:
+                with found.instrumentation(Salt.NONE, tier=tier):
+                    float(found.dot([1], [1]))
+            except WarpForgeError as error:
+                faults.append(str(error))
+        yield subject, not faults, "; ".join(faults) or found.device_name
 
 
 def doctor() -> None:
@@ -12,7 +35,7 @@ def doctor() -> None:
     table = Table(box=None, show_header=False, pad_edge=False)
     for overflow in ("ellipsis", "ellipsis", "fold"):
         table.add_column(no_wrap=overflow != "fold", overflow=overflow)
-    for check in checks():
-        mark = plain("ok", "green") if check.works else plain("no", "yellow")
-        table.add_row(mark, plain(check.subject, "bold"), plain(check.finding))
+    for subject, works, finding in (*checks(), *_backend_checks()):
+        mark = plain("ok", "green") if works else plain("no", "yellow")
+        table.add_row(mark, plain(subject, "bold"), plain(finding))
     console().print(table)

@@ -8,7 +8,19 @@ from typing import Annotated, NoReturn
 import typer
 
 import warpforge
-from warpforge._cli import demo, doctor, export, query, repair, run, summary, view
+from warpforge._cli import (
+    demo,
+    doctor,
+    export,
+    inspect,
+    kernel,
+    query,
+    repair,
+    run,
+    selftest,
+    summary,
+    view,
+)
 from warpforge._cli.terminal import say
 from warpforge._errors import WarpForgeError
 
@@ -16,12 +28,15 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 app.command()(demo.demo)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(summary.summary)
+app.command()(inspect.inspect)
 app.command()(query.query)
 app.command()(export.export)
 app.command()(view.view)
 app.command()(repair.verify)
 app.command()(repair.rebuild)
+app.add_typer(kernel.app, name="kernel")
 app.command()(doctor.doctor)
+app.command()(selftest.selftest)
 
 
 @app.callback(invoke_without_command=True)

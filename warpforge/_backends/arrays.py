@@ -1,0 +1,179 @@
+"""Arrays on a GPU: making them, borrowing them from other libraries, and lending them out."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from warpforge import _diagnostics
+from warpforge._backends import dlpack
+from warpforge._backends.device import Device
+from warpforge._backends.operands import FLOAT_BYTES, Floats, Shape, host_floats
+from warpforge._backends.streams import DEFAULT_STREAM, Events, Stream, current_stream_of
+from warpforge._errors import WarpForgeError
+
+_NO_ORDERING = -1  # As a DLPack stream.
+
+
+class DeviceArray:
+    """Row-major float32 on a GPU. `numpy.asarray` copies it out, and DLPack shares it."""
+
+    __slots__ = ("_address", "_lender", "_lent", "_memory", "_readers", "_stream", "shape")
+    dtype = np.dtype(np.float32)
+
+    def __init__(
+        self, memory: "Memory", address: int, shape: Shape, stream: Stream, lender: object = None
+    ) -> None:
+        self._memory, self._address, self.shape, self._stream = memory, address, shape, stream
+        self._lender = lender  # Another library's capsule, if the memory is not ours.
+        self._readers: dict[int, Stream] = {}  # Other streams on which our kernels have read it.
+        self._lent = False  # To a stream of which we know only the number.
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a device array cannot reach the host without a copy")
+        host, device = np.empty(self.shape, np.float32), self._memory.device
+        if host.size:
+            with device:
+                device.download(host.ctypes.data, self._address, host.nbytes, self._stream.handle)
+                device.synchronize(self._stream.handle)
+        return host if dtype is None else host.astype(dtype, copy=False)
+
+    def __float__(self) -> float:
+        return float(self.__array__())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._memory.place
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        memory = self._memory
+        if copy or (dl_device is not None and tuple(dl_device) != memory.place):
+            raise BufferError("a device array is shared only in place: numpy.asarray copies it")
+        if stream is None or stream == memory.device.facts.dlpack_default_stream:
+            stream = 0
+        if stream != self._stream.handle:
+            self._lent = True
+            if stream != _NO_ORDERING:
+                with memory.device:
+                    memory.events.order(self._stream.handle, stream)
+        return dlpack.make(self._address, self.shape, memory.place, self)
+
+    def __repr__(self) -> str:
+        facts = self._memory.device.facts
+        return f"<warpforge array {self.shape} of float32 on {facts.backend}:{facts.ordinal}>"
+
+    def __del__(self) -> None:
+        try:
+            if self._lender is None:
+                self._memory.release(self)
+        except Exception as error:  # The context is broken, or Python is shutting down.
+            if _diagnostics:
+                _diagnostics.debug("device memory was not freed", error=error)
+
+
+Operand = DeviceArray | Floats
+
+
+class Memory:
+    """One device's arrays. Apart from `release`, its methods need the device entered."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.events = device, Events(device, timed=False)
+        self.place = (device.facts.dlpack_type, device.facts.ordinal)
+        self._pid = os.getpid()
+
+    def empty(self, shape: Shape, stream: Stream) -> DeviceArray:
+        size_bytes = max(math.prod(shape), 1) * FLOAT_BYTES
+        return DeviceArray(self, self.device.allocate(size_bytes, stream.handle), shape, stream)
+
+    def release(self, array: DeviceArray) -> None:
+        if self._pid != os.getpid():
+            return
+        with self.device:
+            if array._lent:  # That stream may have been destroyed, so no event can be put on it.
+                self.device.synchronize()
+            for reader in array._readers:
+                self.events.order(reader, array._stream.handle)
+            self.device.free(array._address, array._stream.handle)
+
+    def gather(self, operation: str, values: Sequence[Any]) -> tuple[list[Operand], Stream]:
+        """The values as device or host arrays, with nothing copied yet; and the call's stream."""
+        ours, theirs, foreign = None, None, {}
+        for index, value in enumerate(values):
+            if type(value) is DeviceArray and value._memory is self:
+                ours = ours or value._stream
+            elif self._is_on_device(operation, value):
+                foreign[index] = current_stream_of(value, self.place[1])
+                theirs = theirs or foreign[index]
+        stream = theirs or ours or DEFAULT_STREAM
+        if stream.handle and self.device.is_capturing(stream.handle):
+            raise WarpForgeError(f"{operation} cannot be captured into a graph: call it outside")
+        operands: list[Operand] = []
+        for index, value in enumerate(values):
+            if index in foreign:
+                operands.append(self._borrow(operation, value, foreign[index], stream))
+            elif type(value) is DeviceArray:
+                operands.append(value)
+            else:
+                operands.append(host_floats(operation, value))
+        return operands, stream
+
+    def place_on(self, stream: Stream, operand: Operand) -> DeviceArray:
+        """The operand on the device, and ready for the next kernel of `stream`."""
+        if isinstance(operand, DeviceArray):
+            if operand._stream.handle != stream.handle:
+                self.events.order(operand._stream.handle, stream.handle)
+                operand._readers[stream.handle] = stream
+            return operand
+        array = self.empty(operand.shape, stream)
+        if operand.size:
+            host = np.ascontiguousarray(operand)
+            self.device.upload(array._address, host.ctypes.data, host.nbytes, stream.handle)
+        return array
+
+    def _is_on_device(self, operation: str, value: Any) -> bool:
+        if not hasattr(value, "__dlpack_device__"):
+            return False
+        kind, ordinal = map(int, value.__dlpack_device__())
+        if kind in dlpack.HOST_DEVICE_TYPES:
+            return False
+        if (kind, ordinal) != self.place:
+            where = f"device {ordinal}" if kind == self.place[0] else f"DLPack device type {kind}"
+            raise WarpForgeError(
+                f"{operation} runs on {self.device.facts.backend} device {self.place[1]}, and got "
+                f"an array on {where}: move it, or use that device's backend"
+            )
+        return True
+
+    def _borrow(
+        self, operation: str, value: Any, its_stream: Stream | None, stream: Stream
+    ) -> DeviceArray:
+        wanted = stream.handle or self.device.facts.dlpack_default_stream
+        if its_stream and its_stream.handle == stream.handle:
+            wanted = _NO_ORDERING
+        try:
+            capsule = value.__dlpack__(stream=wanted)
+            found = dlpack.read(capsule)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            name = type(value).__name__
+            raise WarpForgeError(f"{operation} cannot share this {name}: {error}") from error
+        if found.dtype != "float32":
+            raise WarpForgeError(
+                f"{operation} needs float32 on the device, and got {found.dtype}: convert it first"
+            )
+        if not found.contiguous:
+            raise WarpForgeError(
+                f"{operation} needs contiguous, row-major arrays on the device, and got a strided "
+                f"view of shape {found.shape}: use .contiguous() or cupy.ascontiguousarray"
+            )
+        return DeviceArray(self, found.address, found.shape, stream, capsule)

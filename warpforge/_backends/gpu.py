@@ -1,0 +1,88 @@
+"""The backend of any GPU. Its vendor supplies only a `Device`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpforge._backends import calibration, operands, reference
+from warpforge._backends.arrays import DeviceArray
+from warpforge._backends.checking import Checker
+from warpforge._backends.choices import Salt, Tier
+from warpforge._backends.interface import Backend, Mode, checked_mode
+from warpforge._backends.launcher import Launcher
+from warpforge._backends.operands import Problem
+from warpforge._errors import WarpForgeError
+from warpforge._journal.operations import Calibration
+
+_PATIENCE_S = 60.0
+
+
+class GpuBackend(Backend):
+    def __init__(self, launcher: Launcher, mode: Mode) -> None:
+        super().__init__(mode)
+        self._launcher, self._device, self._memory = launcher, launcher.device, launcher.memory
+        self.name, self.device_name = self._device.facts.backend, self._device.facts.name
+        self._checker = Checker(self.name)
+
+    def _prepare(
+        self, operation: str, describe: Callable[..., Problem], values: tuple[Any, ...]
+    ) -> tuple[Problem, list[DeviceArray], DeviceArray]:
+        """The problem, its operands on the device, and room for its result."""
+        given, stream = self._memory.gather(operation, values)
+        problem = describe(*[operand.shape for operand in given])
+        result = self._memory.empty(problem.result_shape, stream)
+        return problem, [self._memory.place_on(stream, operand) for operand in given], result
+
+    def _run(self, operation: str, describe: Callable[..., Problem], *values: Any) -> DeviceArray:
+        mode, launcher = self._mode, self._launcher
+        with self._device:
+            problem, arrays, result = self._prepare(operation, describe, values)
+            if 0 in result.shape:
+                return result
+            steps = launcher.planner.steps(problem, mode, arrays, result)
+            launcher.run(problem, mode, steps, arrays, result._stream.handle)
+        if mode.tier is Tier.CORRECTNESS:
+            on_host = [np.asarray(array) for array in arrays]
+            expected = reference.compute(problem, on_host)
+            allowed = reference.tolerance(problem, on_host)
+            self._checker.check(problem, np.asarray(result), expected, allowed)
+        return result
+
+    def array(self, value: Any) -> DeviceArray:
+        with self._device:
+            [operand], stream = self._memory.gather("array", [value])
+            return self._memory.place_on(stream, operand)
+
+    def add(self, a: Any, b: Any) -> DeviceArray:
+        return self._run("add", operands.add, a, b)
+
+    def relu(self, a: Any) -> DeviceArray:
+        return self._run("relu", operands.relu, a)
+
+    def dot(self, a: Any, b: Any) -> DeviceArray:
+        return self._run("dot", operands.dot, a, b)
+
+    def matmul(self, a: Any, b: Any, bias: Any = None, relu: bool = False) -> DeviceArray:
+        describe = functools.partial(operands.matmul, relu=bool(relu))
+        return self._run("matmul", describe, *((a, b) if bias is None else (a, b, bias)))
+
+    def partial_sums(self, a: Any, b: Any, element: tuple[int, int] | None = None) -> DeviceArray:
+        describe = functools.partial(operands.partial_sums, element=element)
+        return self._run("partial_sums", describe, a, b)
+
+    def synchronize(self) -> None:
+        with self._device:
+            self._device.synchronize()
+        self._launcher.drain.flush(_PATIENCE_S)
+
+    def calibrate(self, operation: str, *arrays: Any) -> Calibration:
+        mode = checked_mode(self.tier, Salt.TIMING if self.salt is Salt.NONE else self.salt)
+        with self._device:
+            problem, placed, result = self._prepare(
+                "calibrate", lambda *shapes: operands.describe(operation, list(shapes)), arrays
+            )
+            if 0 in result.shape:
+                raise WarpForgeError(f"{operation} of {problem.shape} runs no kernel to calibrate")
+            return calibration.measure(self._launcher, problem, mode, placed, result)

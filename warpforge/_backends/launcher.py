@@ -1,0 +1,185 @@
+"""Launching an operation's steps, and getting what they measured into the recording."""
+
+import itertools
+from collections.abc import Sequence
+
+from warpforge._backends.arrays import DeviceArray, Memory
+from warpforge._backends.calibration_store import CalibrationStore
+from warpforge._backends.choices import Salt
+from warpforge._backends.device import Device, Event
+from warpforge._backends.drain import Drain
+from warpforge._backends.interface import Mode
+from warpforge._backends.operands import Problem
+from warpforge._backends.salt_pool import SaltPool, Slot
+from warpforge._backends.steps import OwnStep, Planner, Step, is_salted
+from warpforge._backends.streams import Events
+from warpforge._backends.templates import salt_buffer
+from warpforge._journal import current, operations
+
+
+class Launcher:
+    """All that lasts from one call on a device to the next. Its methods need the device entered."""
+
+    def __init__(self, device: Device) -> None:
+        facts = device.facts
+        self.device, self.memory = device, Memory(device)
+        self.planner, self.timers = Planner(self.memory), Events(device, timed=True)
+        self.calibrations = CalibrationStore(facts.name)
+        self.identity = operations.Device(
+            facts.uuid,
+            facts.name,
+            facts.ordinal,
+            facts.chip.target,
+            facts.chip.compute_units,
+            facts.memory_bytes,
+        )
+        with device:
+            self._side_stream = device.new_stream()
+            self.salt_pool = SaltPool(device, self._side_stream)
+        self.drain = Drain(device)
+
+    def clear_salt(self, step: Step, salt: int, stream: int) -> None:
+        if isinstance(step, OwnStep) and step.launch.variant.salt is Salt.TRACE:
+            self.device.zero(salt, salt_buffer.ZEROED_BYTES, stream)
+
+    def start(self, step: Step, salt: int, stream: int) -> None:
+        if isinstance(step, OwnStep):
+            self.device.launch(step.loaded.kernel, step.launch, (*step.arguments, salt), stream)
+        else:
+            step.call(*step.arguments, stream)
+
+    def run(
+        self,
+        problem: Problem,
+        mode: Mode,
+        steps: list[Step],
+        arrays: Sequence[DeviceArray],
+        stream: int,
+    ) -> None:
+        # Our own memory is freed in stream order. Another library may reuse its own at once.
+        borrowed = [array for array in arrays if array._lender is not None]
+        operation = current.writer() and operations.begin(
+            problem.operation,
+            backend=self.device.facts.backend,
+            tier=mode.tier.value,
+            salt=mode.salt.value,
+            shape=problem.shape,
+            flops=problem.flops,
+            moved_bytes=problem.moved_bytes,
+        )
+        if operation:
+            self._run_recorded(_Call(self, borrowed, stream, operation, steps), operation)
+            if mode.salt is not Salt.NONE and isinstance(steps[0], OwnStep):
+                known = self.calibrations.find(steps[0].launch.variant, problem.shape)
+                if known:
+                    operations.write_calibration(known)
+            return
+        for step in steps:
+            self.clear_salt(step, self.salt_pool.discard, stream)
+            self.start(step, self.salt_pool.discard, stream)
+        if borrowed:
+            call = _Call(self, borrowed, stream)
+            call.done = self.memory.events.record(stream)
+            self.drain.follow(call)
+
+    def _run_recorded(self, call: "_Call", operation: operations.Operation) -> None:
+        try:
+            buffers = [self._salt_for(call, number) for number in range(len(call.steps))]
+            with operation:
+                call.marks.append(self.timers.record(call.stream))
+                for step, salt in zip(call.steps, buffers, strict=True):
+                    self.start(step, salt, call.stream)
+                    call.marks.append(self.timers.record(call.stream))
+            if call.slots:
+                self.device.wait(self._side_stream, call.marks[-1])
+            for step, slot in call.slots.values():
+                size_bytes = salt_buffer.size_bytes(step.launch.blocks)
+                self.device.download(slot.host, slot.address, size_bytes, self._side_stream)
+        except BaseException:
+            call.operation = None  # Its buffers still come back, once the device is past them.
+            raise
+        finally:
+            copying = call.operation and call.slots
+            call.done = self.memory.events.record(self._side_stream if copying else call.stream)
+            self.drain.follow(call)
+
+    def _salt_for(self, call: "_Call", number: int) -> int:
+        step, address = call.steps[number], self.salt_pool.discard
+        if call.operation and isinstance(step, OwnStep) and is_salted(step):
+            if slot := self.salt_pool.take(step.launch.blocks, call.stream):
+                call.slots[number], address = (step, slot), slot.address
+            else:
+                call.operation.lose_salt("no buffer was free: salt came faster than it was read")
+            self.clear_salt(step, address, call.stream)
+        return address
+
+
+class _Call:
+    """What a call holds until the device has run it."""
+
+    done: Event
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        borrowed: list[DeviceArray],
+        stream: int,
+        operation: operations.Operation | None = None,
+        steps: Sequence[Step] = (),
+    ) -> None:
+        self._launcher, self._borrowed, self.stream = launcher, borrowed, stream
+        self.operation = operation
+        # Without their partial sums, which the caller's thread frees.
+        self.steps = [s._replace(partials=None) if isinstance(s, OwnStep) else s for s in steps]
+        self.marks: list[Event] = []  # Before each step, and after the last.
+        self.slots: dict[int, tuple[OwnStep, Slot]] = {}
+
+    def _finish(self, operation: operations.Operation, durations_ns: list[int]) -> None:
+        self.operation = None
+        launches = list(map(self._describe, self.steps, durations_ns))
+        operation.finish(sum(durations_ns), self._launcher.identity, launches)
+
+    def _describe(self, step: Step, duration_ns: int) -> operations.Launch:
+        if not isinstance(step, OwnStep):
+            return operations.Launch(step.name, duration_ns, stream=self.stream)
+        return operations.Launch(
+            step.launch.variant.entry,
+            duration_ns,
+            stream=self.stream,
+            grid=(step.launch.blocks, 1, 1),
+            block=(step.launch.threads, 1, 1),
+            registers=step.loaded.footprint.registers,
+            dynamic_shared_bytes=step.launch.shared_bytes,
+        )
+
+    def land(self) -> None:
+        launcher = self._launcher
+        if operation := self.operation:
+            pairs = itertools.pairwise(self.marks)
+            self._finish(operation, [launcher.device.elapsed_ns(*pair) for pair in pairs])
+            for number, (step, slot) in self.slots.items():
+                operation.write_salt(number, _reading(step, slot))
+        for _, slot in self.slots.values():
+            launcher.salt_pool.give_back(slot)
+        launcher.timers.give_back(*self.marks)
+        launcher.memory.events.give_back(self.done)
+
+    def give_up(self, why: str) -> None:
+        if operation := self.operation:
+            self._finish(operation, [0] * len(self.steps))
+            if self.slots:
+                operation.lose_salt(why, len(self.slots))
+
+
+def _reading(step: OwnStep, slot: Slot) -> operations.Reading:
+    found = slot.decode(step.launch.blocks)
+    traced = step.launch.variant.salt is Salt.TRACE  # Else the sites are left from earlier.
+    return operations.Reading(
+        found.blocks,
+        found.sites if traced else found.sites[:0],
+        found.unrecorded_blocks,
+        found.unrecorded_requests if traced else 0,
+        file=step.loaded.file,
+        source=step.loaded.source,
+        phases=salt_buffer.PHASES,
+    )

@@ -1,0 +1,1 @@
+"""NVIDIA's side of the GPU backend: the driver's calls, and cuBLAS."""

@@ -1,0 +1,137 @@
+"""A backend against the CPU, in every tier and at every level of salt."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from warpforge._backends import checking, operands, reference
+from warpforge._backends.choices import Salt, Tier
+from warpforge._backends.interface import Backend, Mode
+from warpforge._backends.operands import Floats, Problem, Shape
+from warpforge._errors import WarpForgeError
+
+MODES = [
+    Mode(tier, salt)
+    for tier in Tier
+    for salt in Salt
+    if tier is not Tier.PRODUCTION or salt is Salt.NONE
+]
+_ARRAYS: list[Shape] = [(0,), (3, 0, 2), (1,), (33, 7), (3, 5, 7), (8197,)]
+_PRODUCTS = [(0, 3, 2), (3, 0, 2), (2, 3, 0), (1, 1, 1), (5, 7, 3), (8, 12, 20), (67, 65, 9)]
+_LARGE_ARRAYS: list[Shape] = [(1 << 20,), (1023, 1025), (65, 129, 255)]
+_LARGE_PRODUCTS = [(512, 512, 512), (1025, 513, 257), (2048, 2044, 68), (1, 4096, 1024)]
+_LONGEST_NAIVE_DOT = 1 << 14  # It is one thread, and would take minutes with salt.
+
+
+class Case(NamedTuple):
+    problem: Problem
+    values: str
+    arrays: list[Floats]
+    element: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        shapes = " and ".join(str(array.shape) for array in self.arrays)
+        fused = " with ReLU" if self.problem.relu else ""
+        return f"{self.problem.operation}{fused} of {shapes}, {self.values} values"
+
+
+class Outcome(NamedTuple):
+    mode: Mode
+    cases: int
+    failures: list[str]
+
+
+def _with_one(value: float) -> Callable[[Floats], Floats]:
+    def plant(array: Floats) -> Floats:
+        array.flat[array.size // 2] = value
+        return array
+
+    return plant
+
+
+# Each is made from standard normal values. Sums of whole numbers are exact in any order.
+_VALUES: dict[str, Callable[[Floats], Floats]] = {
+    "random": lambda array: array,
+    "whole": np.rint,
+    "zero": np.zeros_like,
+    "negative": lambda array: -np.abs(array),
+    "tiny": lambda array: array * np.float32(1e-18),
+    "subnormal": lambda array: array * np.float32(1e-40),
+    "huge": lambda array: array * np.float32(1e18),
+    "NaN": _with_one(np.nan),
+    "Inf": _with_one(np.inf),
+}
+
+
+def _cases_of(values: str, shapes: list[Shape], products: Sequence[Shape]) -> Iterator[Case]:
+    random = np.random.default_rng(0)
+
+    def make(*shapes: Shape) -> list[Floats]:
+        return [_VALUES[values](random.standard_normal(shape, np.float32)) for shape in shapes]
+
+    for shape in shapes:
+        a, b = make(shape, shape)
+        yield Case(operands.add(shape, shape), values, [a, b])
+        yield Case(operands.relu(shape), values, [a])
+        yield Case(operands.dot((a.size,), (b.size,)), values, [a.ravel(), b.ravel()])
+    for m, n, k in products:
+        a, b, bias = make((m, k), (k, n), (n,))
+        yield Case(operands.matmul(a.shape, b.shape), values, [a, b])
+        yield Case(operands.matmul(a.shape, b.shape, (n,), relu=True), values, [a, b, bias])
+        if m and n:
+            last = (m - 1, n - 1)
+            yield Case(operands.partial_sums(a.shape, b.shape, last), values, [a, b], last)
+
+
+def cases(*, quick: bool) -> Iterator[Case]:
+    for values in _VALUES:
+        if values not in ("random", "whole"):
+            yield from _cases_of(values, [(33, 7)], [(5, 7, 3), (8, 12, 20)])
+        elif quick:
+            yield from _cases_of(values, _ARRAYS, _PRODUCTS)
+        else:
+            yield from _cases_of(values, _ARRAYS + _LARGE_ARRAYS, _PRODUCTS + _LARGE_PRODUCTS)
+
+
+def _result(backend: Backend, case: Case) -> Floats:
+    call = getattr(backend, case.problem.operation)
+    if case.element:
+        return np.asarray(call(*case.arrays, case.element))
+    return np.asarray(call(*case.arrays, relu=True) if case.problem.relu else call(*case.arrays))
+
+
+def _judge(case: Case, result: Floats, expected: Floats, allowed: Floats) -> str | None:
+    if (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        return f"gave {result.shape} of {result.dtype}, and not {expected.shape} of float32"
+    fault = reference.mismatch(result, expected, allowed)
+    return checking.describe(case.problem.operation, fault) if fault else None
+
+
+def examine(backend: Backend, *, quick: bool) -> list[Outcome]:
+    """Within a tier, salt must also leave every bit of each result as it was."""
+    failures: dict[Mode, list[str]] = {mode: [] for mode in MODES}
+    counts = dict.fromkeys(MODES, 0)
+    for case in cases(quick=quick):
+        long_dot = case.problem.operation == "dot" and case.problem.shape[0] > _LONGEST_NAIVE_DOT
+        expected, allowed = reference.compute(case.problem, case.arrays), reference.EXACT
+        if case.values != "whole":
+            allowed = reference.tolerance(case.problem, case.arrays)
+        unsalted: dict[Tier, bytes] = {}
+        for mode in MODES:
+            if long_dot and mode.tier is Tier.CORRECTNESS:
+                continue
+            counts[mode] += 1
+            failure: str | None
+            try:
+                with backend.instrumentation(mode.salt, tier=mode.tier), checking.silenced():
+                    result = _result(backend, case)
+            except WarpForgeError as error:
+                failure = str(error)
+            else:
+                failure, bits = _judge(case, result, expected, allowed), result.tobytes()
+                if not failure and unsalted.setdefault(mode.tier, bits) != bits:
+                    failure = "salt changed the result"
+            if failure:
+                failures[mode].append(f"{case}: {failure}")
+    return [Outcome(mode, counts[mode], failures[mode]) for mode in MODES]
