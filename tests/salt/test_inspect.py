@@ -1,5 +1,6 @@
 """`warpforge inspect` names what was planted."""
 
+import dataclasses
 import json
 
 import pytest
@@ -68,6 +69,17 @@ def test_with_no_salt_it_says_what_there_is_and_how_to_get_more(trace):
     found = json.loads(said(ROOT / "examples/h100-training", "softmax", "--json"))
     assert found["runs"]["min_ns"] <= found["time"]["raw_ns"] <= found["runs"]["max_ns"]
     assert (found["phases"], found["operation"], found["findings"]) == ([], None, [])
+
+
+def test_the_summary_corrects_only_names_whose_runs_are_all_calibrated(tmp_path):
+    with recording(tmp_path):
+        for name in ("sgemm", "mixed"):
+            operations.write_calibration(dataclasses.replace(CALIBRATION, kernel_name=name))
+            run(None, name)
+        run(None, "mixed", salt="trace")
+        run(None, "sgemm", salt="none")
+    text = " ".join(cli("summary", tmp_path).stdout.split())
+    assert "corrected mixed 2 6.00 µs - sgemm 1 3.00 µs 2.40 µs `warpforge inspect" in text
 
 
 def test_an_unknown_kernel_is_refused_with_the_names_that_there_are(trace):

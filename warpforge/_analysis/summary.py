@@ -38,6 +38,11 @@ _QUERIES = {
         select name, result, count(*) as count from api_calls
         where state = 'failed' and category <> 'other' group by all order by min(start_ns)""",
 }
+# A name has a corrected total only if each of its salted runs has a calibration.
+_SALTED = """
+    select short_name as name, count(*) as count, sum(raw_ns)::bigint as raw_ns,
+        if(count(corrected_ns) = count(raw_ns), sum(corrected_ns), null)::bigint as corrected_ns
+    from kernel_times join kernels using (kernel_id) where salt <> 'none' group by 1"""
 
 
 def _why_no_gpu_work(summary: Summary, *, observed: bool) -> str:
@@ -59,6 +64,12 @@ def summarise(trace: Trace) -> Summary:
     """Only what JSON can hold. docs/commands.md lists the keys."""
     summary: Summary = {"trace": str(trace.path)}
     summary |= {key: trace.sql(query).to_pylist() for key, query in _QUERIES.items()}
+    has_operations = bool(trace._files["operations"])
+    salted = (
+        {row.pop("name"): row for row in trace.sql(_SALTED).to_pylist()} if has_operations else {}
+    )
+    for row in summary["kernels"]:
+        row["salted"] = None if row["backend"] == "cpu" else salted.get(row["name"])
     for row in summary["unconfirmed"]:
         row["oldest"] = row["oldest"] and short_name(row["oldest"])
     summary["no_kernels"] = None

@@ -116,6 +116,23 @@ def _kernels(kernels: list[Row], rows: int) -> Iterator[Group]:
         yield _table([title, "count", "mean", "total", "share"], lines, footer)
 
 
+def _salted(kernels: list[Row]) -> Iterator[Group]:
+    salted = [(kernel["name"], kernel["salted"]) for kernel in kernels if kernel["salted"]]
+    lines = [
+        [
+            name or "(name lost)",
+            f"{runs['count']:,}",
+            duration(runs["raw_ns"]),
+            duration(runs["corrected_ns"]),
+        ]
+        for name, runs in salted[:_MOST_LINES]
+    ]
+    if lines:
+        more = f"and {len(salted) - len(lines)} more; " * (len(salted) > len(lines))
+        footer = f"{more}`warpforge inspect TRACE KERNEL` looks inside one"
+        yield _table(["Salted kernels", "count", "raw", "corrected"], lines, footer)
+
+
 def _spans(spans: list[Row], rows: int) -> Group:
     lines = [
         [
@@ -171,6 +188,7 @@ def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     """`rows` is how many kernel names to show."""
     parts: list[RenderableType] = [*_heading(summary, title), *_devices(summary["devices"])]
     parts += _kernels(summary["kernels"], rows)
+    parts += _salted(summary["kernels"])
     if summary["spans"]:
         parts.append(_spans(summary["spans"], min(rows, 5)))
     if summary["copies"]:
