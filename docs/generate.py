@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -52,14 +53,23 @@ def events() -> Iterator[str]:
     yield table(["Enum", "Values"], values)
 
 
+def leaves(group: Any) -> Iterator[tuple[str, Any]]:
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from ((f"{name} {inner}", leaf) for inner, leaf in leaves(command))
+        else:
+            yield name, command
+
+
 def commands() -> Iterator[str]:
     yield "# Commands"
     yield (
-        "Exit status: 0 done; 1 damage was found; 2 bad usage or bad input. `run` exits with its "
+        "Exit status: 0 done; 1 a check failed, damage was found or an export was not delivered "
+        "whole; 2 bad usage or bad input. `run` exits with its "
         "command's status, which is 128 + N after signal N. Results go to standard output, and "
         "messages and progress to standard error."
     )
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in leaves(typer.main.get_command(app)):
         options = [entry for entry in command.params if entry.param_type_name == "option"]
         arguments = [
             entry.metavar if entry.nargs == 1 else f"-- {entry.metavar}..."
