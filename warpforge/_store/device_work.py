@@ -47,7 +47,7 @@ def _shared_columns(scope: Scope, work: Columns, placement: Placement) -> dict[s
         "duration_ns": (work["end"] - work["start"], timed),
         "start_shift_ns": (shift, timed & (shift > 0)),
         "device": work["device"],
-        "stream": (work["stream"], (work["correlation"] != 0) | (work["stream"] != 0)),
+        "stream": (work["stream"], work["correlation"] != 0),
         "correlation_id": scope.ids(work["correlation"]),
         "span_id": scope.ids(span),
         "span_source": enum_labels(source, "span_source"),
@@ -61,6 +61,7 @@ def kernel_rows(
     scope: Scope, kernels: Columns, placement: Placement, operations: Array
 ) -> pa.RecordBatch:
     has_grid = kernels["grid_x"] != 0
+    has_stream = (kernels["correlation"] != 0) | (kernels["timing"] == code("timing", "events"))
     shape = {f"{part}_{axis}": f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"}
     shape |= {
         "registers_per_thread": "registers",
@@ -79,6 +80,7 @@ def kernel_rows(
             **{column: (kernels[field], has_grid) for column, field in shape.items()},
             "operation_id": scope.ids(operations),
             **_shared_columns(scope, kernels, placement),
+            "stream": (kernels["stream"], has_stream),
         },
     )
 
