@@ -167,3 +167,11 @@ def test_spans_add_up_and_an_open_one_does_not_fill_a_window_past_the_end(tmp_pa
     command = ["export", tmp_path / "t", "--to", "chrome", "-o", tmp_path / "x"]
     assert "wrote 2 slices" in cli(*command, "--span", "a", "--span", "c").stderr
     assert "the window is empty" in cli(*command, "--start", "500s").stderr
+
+
+@pytest.mark.parametrize("file_format", ["perfetto", "chrome"])
+def test_pandas_is_not_looked_for(trace, tmp_path, file_format):
+    """Arrow imports it at many a call, and that takes longer than a small export."""
+    (tmp_path / "pandas.py").write_text("import os; os._exit(9)")
+    flags = ["--to", file_format, "-o", tmp_path / "out"]
+    assert cli("export", trace, *flags, env={"PYTHONPATH": tmp_path}).returncode == 0

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import os
 from pathlib import Path
 
 from warpforge._backends.operands import Shape
@@ -15,15 +14,6 @@ from warpforge._journal.atomic import write_atomically
 from warpforge._journal.operations import Calibration
 
 _LOOKUPS_KEPT = 1024
-
-
-def _folder() -> Path | None:
-    if chosen := os.environ.get("WARPFORGE_CACHE"):
-        return Path(chosen, "calibrations")
-    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
-        if os.path.isabs(base):
-            return Path(base, "warpforge", "calibrations")
-    return None
 
 
 class CalibrationStore:
@@ -38,7 +28,7 @@ class CalibrationStore:
         return hashlib.sha256(key.encode()).hexdigest()[:32]
 
     def _path(self, variant: Variant, shape: Shape) -> Path | None:
-        folder = _folder()
+        folder = cache.folder_of("calibrations")
         return folder and folder / f"{self._digest(variant)}-{'x'.join(map(str, shape))}.json"
 
     def _read(self, variant: Variant, shape: Shape) -> Calibration | None:

@@ -68,7 +68,7 @@ class Trace:
             if name in names:
                 return self.sql(f"from {name}")
             raise WarpForgeError(f"no table {name!r}: there are {', '.join([*TABLES, *names])}")
-        tables = [arrow_schema(name).empty_table()]
+        tables = [pa.Table.from_batches([], arrow_schema(name))]  # `empty_table` imports pandas.
         for path, sha256 in self._files[name].items():
             try:
                 tables.append(pq.ParquetFile(pa.BufferReader(self._checked(path, sha256))).read())

@@ -19,12 +19,12 @@ def headers() -> dict[str, str]:
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-def _folder() -> Path | None:
+def folder_of(kind: str) -> Path | None:
     if chosen := os.environ.get("WARPFORGE_CACHE"):
-        return Path(chosen, "kernels")
+        return Path(chosen, kind)
     for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
         if os.path.isabs(base):
-            return Path(base, "warpforge", "kernels")
+            return Path(base, "warpforge", kind)
     return None  # A user with no home.
 
 
@@ -34,7 +34,7 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 def cached(key: object, make: Callable[[], bytes]) -> bytes:
     """What `make` returns. That must depend only on the headers and on `key`, which is JSON."""
-    folder = _folder()
+    folder = folder_of("kernels")
     if folder is None:
         return make()
     path = folder / hashlib.sha256(json.dumps([key, headers()]).encode()).hexdigest()
