@@ -13,6 +13,8 @@ from tests.driving import cli
 from warpforge import Salt, Tier, WarpForgeError
 from warpforge._backends import operands, reference, registry, selftest
 from warpforge._backends.device import AbsentError
+from warpforge._backends.launcher import Launcher
+from warpforge._backends.templates.plan import Chip
 
 
 @pytest.fixture(params=["cpu", "double"])
@@ -183,3 +185,30 @@ def test_selftest_fails_on_a_gpu_that_cannot_be_used(double_environment):
     result = cli("selftest", "--quick", env=double_environment)  # That driver has few functions.
     assert result.returncode == 1
     assert "FAIL nvidia" in result.stdout
+
+
+def test_a_long_sum_may_be_rounded_but_not_missing():
+    signed = np.random.default_rng(0).standard_normal((2, 65_536), np.float32)
+    for a, b in (signed, np.full((2, 65_536), 0.1, np.float32)):
+        problem = operands.dot(a.shape, b.shape)
+        expected, allowed = reference.compute(problem, [a, b]), reference.tolerance(problem, [a, b])
+        assert not reference.mismatch(np.asarray(np.cumsum(a * b)[-1]), expected, allowed)
+        assert reference.mismatch(expected * np.float32(0.5), expected, allowed)
+
+
+def test_auto_passes_over_a_gpu_that_cannot_be_compiled_for(monkeypatch, capsys):
+    device = DeviceDouble()
+    device.facts = device.facts._replace(chip=Chip("sm_70", 2))
+    monkeypatch.setattr(registry, "_launcher", lambda *_: Launcher(device))
+    assert warpforge.backend().name == "cpu"
+    assert "no compiler for sm_70" in capsys.readouterr().err
+
+
+def test_host_memory_of_another_library_is_copied_before_the_call_returns(monkeypatch):
+    device, pinned, sources = DeviceDouble(), bytearray(8), []
+    monkeypatch.setattr(registry, "_launcher", lambda *_: Launcher(device))
+    monkeypatch.setattr(device, "upload", lambda address, host, *_: sources.append(host))
+    theirs, ours = np.frombuffer(pinned, np.float32), np.ones(4, np.float32)[2:]
+    for array in (theirs, ours):
+        warpforge.backend("nvidia").array(array)
+    assert (sources[0] == theirs.ctypes.data, sources[1] == ours.ctypes.data) == (False, True)

@@ -10,14 +10,20 @@ import warpforge
 from tests.doubles.device_double import DeviceDouble, floats_at
 from tests.driving import ROOT, cli, losses, rows, value
 from warpforge import Salt, Tier, WarpForgeError
-from warpforge._backends import calibration_store, salt_pool
+from warpforge._backends import salt_pool
+from warpforge._backends.templates import cache
 
 VECTOR = np.ones(10_000, np.float32)  # Two blocks of an add, and three of a dot.
 
 
 @pytest.fixture(autouse=True)
 def calibrations(tmp_path, monkeypatch):
-    monkeypatch.setattr(calibration_store, "_folder", lambda: tmp_path / "calibrations")
+    folder_of = cache.folder_of
+    monkeypatch.setattr(
+        cache,
+        "folder_of",
+        lambda kind: tmp_path / kind if kind == "calibrations" else folder_of(kind),
+    )
     return tmp_path / "calibrations"
 
 

@@ -91,6 +91,10 @@ class DeviceDouble:
     def backend(self, tier=Tier.OPTIMIZED_OBSERVABLE, salt=Salt.NONE):
         return GpuBackend(Launcher(self), checked_mode(tier, salt))
 
+    def check_compiler(self):
+        if self.facts.chip.target != "sm_90":
+            raise WarpForgeError(f"no compiler for {self.facts.chip.target}")
+
     def __enter__(self):
         self._thread.depth = getattr(self._thread, "depth", 0) + 1
 

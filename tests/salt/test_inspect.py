@@ -58,7 +58,7 @@ def test_findings_and_the_choice_of_kernel(trace):
         "GEMM": ["uncoalesced", "divergence", "tail"],
         "even": [],
         "6": ["waiting", "small_grid", "imbalance", "tail"],
-        "4": ["uncoalesced", "divergence", "tail"],
+        "4": ["uncoalesced", "divergence"],  # Its tail is that of TRACE salt.
     }
     assert found["GEMM"]["other_matches"] == ["sgemm_even"]
     assert found["4"]["time"]["corrected_ns"] is None

@@ -1,5 +1,6 @@
 """Real H100 captures in each released format open, whole. Never edit a fixture: add one."""
 
+import json
 import tarfile
 
 import pyarrow.parquet as pq
@@ -49,6 +50,12 @@ def test_the_bare_journal_of_a_killed_run_points_at_the_kernel_that_was_running(
         ("void spin<1>(long long)",)
     ]
     assert losses(trace) == {"abrupt_end": None, "unconfirmed_launches": 1}
+
+
+def test_inspect_blames_neither_a_healthy_kernel_nor_the_slowness_of_trace_salt(tmp_path):
+    trace = unpacked(FIXTURES / "format-1/salted.tar.gz", tmp_path)
+    found = [json.loads(cli("inspect", trace, name, "--json").stdout) for name in ("2", "add", "5")]
+    assert [each["findings"] for each in found] == [[], [], ["uncoalesced"]]
 
 
 def test_the_shipped_trace_is_whole_and_needs_no_projecting():

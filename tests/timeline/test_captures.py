@@ -50,9 +50,10 @@ def capture(request, tmp_path):
 def test_every_slice_and_arrow_comes_back_with_its_exact_times(viewer, capture, monkeypatch):
     monkeypatch.setattr(reading, "SLAB_ROWS", 4096)
     slices = viewer.open(capture)
-    assert Counter(s[:4] for s in slices if s.row != "Losses") == Counter(
-        rows(capture, EVERY_SLICE)
-    )
+    plain = [s for s in slices if s.row != "Losses" and ", SM " not in s.row]
+    assert Counter(s[:4] for s in plain) == Counter(rows(capture, EVERY_SLICE))
+    blocks = rows(capture, "select start_ns, duration_ns from salt where kind = 'block'")
+    assert Counter(blocks) <= Counter(s[1:3] for s in slices if ", SM " in s.row)
     arrows = Counter((tail.start, head.start) for tail, head in viewer.arrows())
     assert arrows == Counter(rows(capture, EVERY_ARROW))
     lost = losses(capture)

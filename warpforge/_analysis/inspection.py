@@ -34,14 +34,14 @@ ranked as (
     from runs
     window alike as (partition by shape, tier, grid_x, grid_y, grid_z)
 )
-select kernel_id, level, shape, tier from ranked order by total_ns desc, distance_ns, kernel_id
-limit 1
+select kernel_id, level, shape, tier, grid_x from ranked
+order by total_ns desc, distance_ns, kernel_id limit 1
 """
 _TRACED_TWIN = """
 select max(kernel_id) as kernel_id
 from kernels join operations using (operation_id)
 where kernels.name = ? and shape is not distinct from ? and tier is not distinct from ?
-    and kernel_id in (select kernel_id from salt_sites)
+    and grid_x is not distinct from ? and kernel_id in (select kernel_id from salt_sites)
 """
 _KERNEL = """
 select
@@ -104,7 +104,7 @@ def _choose(trace: Trace, wanted: str) -> tuple[int, int | None, list[str]]:
     [run] = _rows(trace, _TYPICAL, name)
     if run["level"] != 1:
         return run["kernel_id"], run["kernel_id"], others
-    [twin] = _rows(trace, _TRACED_TWIN, name, run["shape"], run["tier"])
+    [twin] = _rows(trace, _TRACED_TWIN, name, run["shape"], run["tier"], run["grid_x"])
     return run["kernel_id"], twin["kernel_id"], others
 
 
@@ -115,9 +115,13 @@ def _findings(found: Row) -> list[str]:
     checks = {
         "waiting": shares.get("wait", 0) >= _WAIT_SHARE,
         "small_grid": whole and balance["units"] < units * _UNITS_USED,
-        "imbalance": (balance.get("imbalance") or 0) >= _IMBALANCE,
+        # One slow block among thousands costs nothing, unless SMs wait for it.
+        "imbalance": (balance.get("imbalance") or 0) >= _IMBALANCE
+        and (not whole or (balance.get("tail_idle") or 0) >= _TAIL_IDLE),
         "tail": (balance.get("tail_idle") or 0) >= _TAIL_IDLE,
     }
+    if found["time"]["salt"] == "trace":  # Its times are those of another, far slower kernel.
+        checks = {"small_grid": checks["small_grid"]}
     at_sites = dict.fromkeys(site["finding"] for site in found["sites"] if site["finding"])
     return [*at_sites, *(name for name, holds in checks.items() if holds)]
 

@@ -84,6 +84,12 @@ class DeviceArray:
 Operand = DeviceArray | Floats
 
 
+def _is_numpys_own(array: Any) -> bool:
+    while isinstance(array, np.ndarray) and not array.flags.owndata:
+        array = array.base
+    return isinstance(array, np.ndarray)
+
+
 class Memory:
     """One device's arrays. Apart from `release`, its methods need the device entered."""
 
@@ -138,6 +144,8 @@ class Memory:
         array = self.empty(operand.shape, stream)
         if operand.size:
             host = np.ascontiguousarray(operand)
+            # Another library's memory may be pinned, and then is read only when the copy runs.
+            host = host if _is_numpys_own(host) else host.copy()
             self.device.upload(array._address, host.ctypes.data, host.nbytes, stream.handle)
         return array
 

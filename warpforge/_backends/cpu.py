@@ -86,7 +86,7 @@ class CpuBackend(Backend):
         return result
 
     def array(self, value: Any) -> Floats:
-        return host_floats("array", value)
+        return host_floats("array", value).copy()
 
     def add(self, a: Any, b: Any) -> Floats:
         a, b = host_floats("add", a), host_floats("add", b)

@@ -93,6 +93,9 @@ class Device(Protocol):
 
     def elapsed_ns(self, start: Event, end: Event) -> int: ...
 
+    def check_compiler(self) -> None:
+        """Raise unless there is one that knows this chip. The device need not be entered."""
+
     def load(self, launch: "Launch") -> Kernel:
         """Compile and load the launch's variant."""
 

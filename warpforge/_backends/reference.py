@@ -1,5 +1,6 @@
 """The CPU's arithmetic, and how far from it another backend's result may lie."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,8 +51,12 @@ def tolerance(problem: Problem, arrays: Sequence[Floats]) -> Floats:
         return EXACT
     roundings = problem.shape[-1] + 2
     magnitude = compute(problem, [np.abs(array) for array in arrays])
+    total = np.abs(compute(problem._replace(relu=False), arrays))
     with np.errstate(all="ignore"):
-        return np.asarray(roundings * (_EPSILON * magnitude + _SMALLEST_NORMAL), np.float32)
+        # The worst case would pass any long sum. Errors add up like a random walk, unless the terms
+        # have one sign, and then the sum itself is large.
+        likely = np.fmin(4 / math.sqrt(roundings) * magnitude + total, magnitude)
+        return np.asarray(roundings * (_EPSILON * likely + _SMALLEST_NORMAL), np.float32)
 
 
 def _first(bad: NDArray[np.bool_], kind: str, result: Floats, expected: Floats) -> Fault | None:

@@ -30,7 +30,9 @@ def _launcher(name: str, device: int) -> Launcher:
 def _best(device: int, tier: Tier, salt: Salt) -> Backend:
     for name in _GPUS:
         try:
-            return backend(name, device, tier=tier, salt=salt)
+            found = backend(name, device, tier=tier, salt=salt)
+            _launcher(name, device).device.check_compiler()
+            return found
         except AbsentError:
             continue
         except WarpForgeError as error:

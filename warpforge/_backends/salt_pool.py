@@ -10,7 +10,10 @@ from warpforge._backends.templates import salt_buffer
 from warpforge._errors import WarpForgeError
 
 # Pinning memory is slow, so slots are made as they are needed, in a few sizes, and then kept.
-_SIZES_BYTES = (16 << 10, 256 << 10, salt_buffer.size_bytes(salt_buffer.MOST_BLOCKS))
+_SIZES_BYTES = (
+    *(1 << power for power in range(14, 22)),
+    salt_buffer.size_bytes(salt_buffer.MOST_BLOCKS),
+)
 _MOST_BYTES_OF_A_SIZE = 64 << 20
 _MOST_SLOTS_OF_A_SIZE = 512
 

@@ -113,6 +113,8 @@ def _more(found: Row) -> str | None:
         if operation:
             return "run it inside `with gpu.instrumentation(warpforge.Salt.TIMING):` for its phases"
         return "it has no salt, which only the kernels of warpforge.backend() on a GPU can have"
+    if operation.get("salt") == "trace":
+        return "TRACE salt slows a kernel many times over: take times and phases from Salt.TIMING"
     return None if found["sites"] else "Salt.TRACE adds coalescing, bank conflicts and divergence"
 
 

@@ -35,7 +35,7 @@ def _ptx_of_operation(operation: str, target: str, salt: Salt, tier: Tier) -> st
 
     if tier is Tier.PRODUCTION and salt is not Salt.NONE:
         raise WarpForgeError("the production tier has no salt: use --tier optimized_observable")
-    if tier is Tier.PRODUCTION and operation in ("dot", "matmul"):
+    if tier is Tier.PRODUCTION and operation in ("add", "dot", "matmul"):
         raise WarpForgeError(
             f"the production tier runs {operation} in cuBLAS, whose code is closed: "
             "use --tier optimized_observable"

@@ -186,6 +186,9 @@ class NvidiaDevice:
         elapsed_ms: float = self._checked("time a call", self._cuda.cuEventElapsedTime(start, end))
         return round(elapsed_ms * 1e6)
 
+    def check_compiler(self) -> None:
+        nvrtc.check_target(self.facts.chip.target)
+
     def load(self, launch: Launch) -> Kernel:
         cuda, entry = self._cuda, launch.variant.entry
         image = nvrtc.cubin(launch.variant, self.facts.chip.target)

@@ -39,7 +39,7 @@ def _checked(status: Any, *results: Any) -> Any:
     return results[0] if results else None
 
 
-def _check_target(target: str) -> None:
+def check_target(target: str) -> None:
     nvrtc, version = _library()
     known = _checked(*nvrtc.nvrtcGetSupportedArchs())
     match = re.fullmatch(r"sm_([0-9]{2,3})[af]?", target)
@@ -69,7 +69,7 @@ def compile_source(
 ) -> Compiled:
     """Any source, with no cache. It can include the headers of `kernels/` by name."""
     nvrtc, _ = _library()
-    _check_target(target)
+    check_target(target)
     architecture = target if assemble else target.replace("sm_", "compute_")
     defines = [f"-D{name}={value}" for name, value in macros.items()]
     flags = list(map(os.fsencode, [f"-arch={architecture}", "-std=c++17", *defines, *options]))
