@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from warpforge._exporters.columns import known
 from warpforge._journal.columns import Array
 
 Piece: TypeAlias = bytes | Array | pa.Array
@@ -106,8 +107,8 @@ def only(chosen: Array, rows: pa.Array) -> pa.Array:
     if chosen.all():
         return rows
     data, offsets = flat(rows)
-    known = pa.py_buffer(np.packbits(chosen, bitorder="little"))
-    buffers = [known, pa.py_buffer(offsets), pa.py_buffer(data)]
+    validity = pa.py_buffer(np.packbits(chosen, bitorder="little"))
+    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(rows), buffers)
 
 
@@ -119,10 +120,7 @@ def take(rows: pa.Array | pa.RecordBatch, indices: Array) -> Any:
 def _sizes(piece: Piece) -> Array | int:
     if isinstance(piece, pa.Array):
         sizes: Array = np.diff(flat(piece)[1])
-        if piece.null_count:
-            known = np.unpackbits(np.frombuffer(piece.buffers()[0], "u1"), bitorder="little")
-            sizes *= known[piece.offset : piece.offset + len(piece)]
-        return sizes
+        return sizes * known(piece) if piece.null_count else sizes
     return len(piece) if isinstance(piece, bytes) else int(piece.shape[1])
 
 

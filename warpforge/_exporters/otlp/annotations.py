@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._exporters import wire
+from warpforge._exporters.columns import numbers
 from warpforge._exporters.otlp import attributes, salt_encoder
 from warpforge._exporters.otlp.ids import COUNTER_MASK
-from warpforge._exporters.otlp.work_encoder import ANNOTATIONS, distinct, fields, numbers
+from warpforge._exporters.otlp.work_encoder import ANNOTATIONS, distinct, fields
 from warpforge._journal.columns import Array, Events
 from warpforge._schema.events import code
 from warpforge._store.arrays import Rows

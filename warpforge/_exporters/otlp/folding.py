@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from warpforge._exporters.columns import numbers
 from warpforge._exporters.otlp.placement import Place
-from warpforge._exporters.otlp.work_encoder import Sort, distinct, numbers
+from warpforge._exporters.otlp.work_encoder import Sort, distinct
 from warpforge._journal.columns import Array
 
 _FIRST_WAIT_NS = 60 * 10**9

@@ -12,8 +12,9 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import (
     Sum,
 )
 
+from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes
-from warpforge._exporters.otlp.work_encoder import distinct, known, numbers
+from warpforge._exporters.otlp.work_encoder import distinct
 from warpforge._journal.columns import Array
 from warpforge._store.arrays import Rows
 

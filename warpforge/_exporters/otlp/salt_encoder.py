@@ -6,14 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._exporters import wire
+from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes
-from warpforge._exporters.otlp.work_encoder import (
-    by_string,
-    column_attribute,
-    keyed,
-    known,
-    numbers,
-)
+from warpforge._exporters.otlp.work_encoder import by_string, column_attribute, keyed
 from warpforge._exporters.wire import FIXED64, VARINT, tag
 from warpforge._journal.columns import Array
 from warpforge._store.salt import CYCLES

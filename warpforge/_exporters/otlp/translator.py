@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._exporters import wire
+from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes, host_encoder
 from warpforge._exporters.otlp.annotations import Annotator
 from warpforge._exporters.otlp.folding import Folder
@@ -17,14 +18,7 @@ from warpforge._exporters.otlp.parcels import Message, Parcel
 from warpforge._exporters.otlp.placement import Run, SpanTree
 from warpforge._exporters.otlp.resources import program_name
 from warpforge._exporters.otlp.transport.settings import Signal
-from warpforge._exporters.otlp.work_encoder import (
-    COPIES,
-    KERNELS,
-    Sort,
-    WorkEncoder,
-    known,
-    numbers,
-)
+from warpforge._exporters.otlp.work_encoder import COPIES, KERNELS, Sort, WorkEncoder
 from warpforge._journal.columns import Array, Events
 from warpforge._store.arrays import Rows
 from warpforge._store.calls import find

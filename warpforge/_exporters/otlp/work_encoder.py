@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from warpforge._exporters import wire
+from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes
 from warpforge._exporters.otlp.ids import Ids, Kind
 from warpforge._exporters.otlp.placement import Place
@@ -51,21 +52,6 @@ def label(sort: Sort, name: str | None) -> str:
     if sort is COPIES and name != "memset":
         return f"copy {(name or '').replace('_', ' ')}".strip()
     return attributes.text(name or "unnamed kernel", 1000)
-
-
-def known(column: pa.Array) -> Array:
-    if not column.null_count:
-        return np.ones(len(column), bool)
-    bits = np.unpackbits(np.frombuffer(column.buffers()[0], "u1"), bitorder="little")
-    return bits[column.offset : column.offset + len(column)].view(bool)
-
-
-def numbers(column: pa.Array, null: int = 0) -> Array:
-    """The values of an integer column, or the codes of a string column."""
-    column = column.indices if pa.types.is_dictionary(column.type) else column
-    dtype = np.dtype(f"<i{column.type.byte_width}")
-    values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
-    return np.where(known(column), values, null) if column.null_count else values
 
 
 def distinct(*columns: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warpforge._exporters import wire
+from warpforge._exporters.columns import numbers as column_numbers
 from warpforge._exporters.timeline.items import NONE, OPEN
 from warpforge._exporters.timeline.window import LATEST_NS, Window
 from warpforge._journal.columns import Array
@@ -26,16 +27,9 @@ _TIMED_TABLES = ("spans", "logs", "api_calls", "kernels", "copies")
 
 
 def numbers(rows: pa.Table, name: str) -> Array:
-    """A column of numbers, with `NONE` for null. Arrow's own way would import pandas."""
+    """A column of numbers, with `NONE` for null."""
     column = rows[name].chunk(0) if rows[name].num_chunks == 1 else rows[name].combine_chunks()
-    column = column.indices if isinstance(column, pa.DictionaryArray) else column
-    dtype = np.dtype(f"{'f' if pa.types.is_floating(column.type) else 'i'}{column.type.byte_width}")
-    validity, data = column.buffers()
-    values = np.frombuffer(data or b"", dtype, len(column), column.offset * dtype.itemsize)
-    if column.null_count:
-        known = np.unpackbits(np.frombuffer(validity, "u1"), bitorder="little")
-        return np.where(known[column.offset : column.offset + len(column)], values, NONE)
-    return values
+    return column_numbers(column, NONE)
 
 
 def times(table: str, rows: pa.Table) -> tuple[Array, Array]:
