@@ -45,12 +45,16 @@ def wait_for_the_export(trace):
     eventually(lambda: not any(trace.glob("journal/exports/*.lock")))
 
 
+def final_metrics(receiver):
+    return {(m["resource"]["warpforge.process.id"], m["name"]): m for m in receiver.metrics()}
+
+
 def assert_all_once(receiver, trace):
     """However the journal was cut up as it grew, the same arrives as from the finished trace."""
     afterwards = exported(trace)
     assert in_order(receiver.spans()) == in_order(afterwards.spans())
     assert in_order(receiver.logs()) == in_order(afterwards.logs())
-    assert receiver.metrics()[-1] == afterwards.metrics()[-1]
+    assert final_metrics(receiver) == final_metrics(afterwards)
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
