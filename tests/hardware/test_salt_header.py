@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-import warpforge
-from tests.driving import ROOT, cli, execute, rows
+from tests.driving import ROOT, cli, execute, losses, rows
 from tests.hardware.conftest import compiled
 
 pytestmark = pytest.mark.nvidia
@@ -32,12 +31,11 @@ def marked(tmp_path_factory):
     return build
 
 
-def recorded(folder, *command, timeout=30, **options):
+def recorded(folder, *command, timeout=30, may_lose=(), **options):
     trace = folder / "trace"
     result = cli("run", "-o", trace, "--", *command, timeout=timeout, **options)
     assert result.returncode == 0, result.stdout + result.stderr
-    with warpforge.open(trace) as opened:
-        assert opened.table("losses").to_pylist() == [], result.stderr
+    assert set(losses(trace)) <= set(may_lose), rows(trace, "select * from losses")
     return trace
 
 
@@ -60,10 +58,15 @@ def assert_sites(trace, kernel, expected):
 @pytest.mark.parametrize(("scene", "count"), [("streams", 20), ("graph", 12)])
 def test_salt_is_that_of_its_own_launch(tmp_path, marked, scene, count, level):
     """Launches are 200 us apart in length, and the shortest takes 500."""
-    trace = recorded(tmp_path, marked(level), scene)
+    trace = recorded(tmp_path, marked(level), scene, may_lose=["salt_lost"])
     launches = rows(trace, LAUNCHES.format("spin"))
-    assert [blocks for _, blocks, *_ in launches] == [4] * count, launches
-    for rank, (kernel_us, _, least_us, most_us, requests, _) in enumerate(launches):
+    # The launch that is running when a second stream first uses its module loses the port.
+    lost = losses(trace).get("salt_lost", 0)
+    assert lost <= (scene == "streams")
+    assert sorted(row[1] for row in launches) == [0] * lost + [4] * (count - lost), launches
+    for rank, (kernel_us, blocks, least_us, most_us, requests, _) in enumerate(launches):
+        if not blocks:
+            continue
         asked_us = 500 + 200 * rank
         assert asked_us - 2 <= least_us <= most_us <= kernel_us + 2 < asked_us + 150, launches
         assert requests == (8 * (asked_us // 100 + 1) if level == 2 else None), launches

@@ -114,11 +114,15 @@ def test_streams_graphs_and_a_reset_keep_their_salt_apart(program, tmp_path):
     lost = rows(trace, "select reason, count, detail from losses")
     spins = rows(
         trace,
-        """select grid_x, count(distinct kernel_id), min(cycles_1), max(cycles_1)
+        """select grid_x, count(distinct kernel_id), min(cycles_1), median(cycles_1),
+            bool_and(salt.duration_ns < kernels.duration_ns + 1000)
         from salt join kernels using (kernel_id) group by 1""",
     )
-    said = f"(blocks, launches, least and most cycles): {spins}; losses: {lost}"
-    assert all(10000 * n <= least <= most < 10000 * n + 9000 for n, _, least, most in spins), said
+    said = f"(blocks, launches, least and median cycles, fits): {spins}; losses: {lost}"
+    # Not the most, as a kernel's clock runs on while another process has the GPU.
+    for n, _, least, median, fits in spins:
+        assert 10000 * n <= least <= median < 10000 * n + 9000, said
+        assert fits, said
     launches = {blocks: count for blocks, count, *_ in spins}
     concurrent = launches.pop(20, 0) + launches.pop(30, 0)
     assert launches == {1: 1, 2: 1, 3: 3, 4: 3, 5: 1, 6: 3}, said

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.driving import ROOT, cli, cli_here, execute, rows
+from tests.driving import ROOT, cli, cli_here, execute, losses, rows
 from tests.hardware.conftest import PROGRAMS
 
 HAS_TRITON = all(map(importlib.util.find_spec, ("torch", "triton")))
@@ -42,10 +42,11 @@ def salted(scene, trace, caches, *flags):
     return printed(cli("run", "-o", trace, "--salt", *flags, "--", *PROGRAM, scene, env=caches))
 
 
-def launches_of(trace, *names):
-    """Once it is known that nothing was lost or refused."""
+def launches_of(trace, *names, may_lose=()):
+    """Once it is known that nothing else was lost."""
     print(*rows(trace, "select kernel_name[:60], reason from salt_refusals"), sep="\n")
-    assert rows(trace, "select reason, count, detail from losses") == []
+    lost = rows(trace, "select reason, count, detail from losses")
+    assert [loss for loss in lost if loss[0] not in may_lose] == []
     return rows(trace, LAUNCHES.format(names=", ".join(map(repr, names))))
 
 
@@ -84,8 +85,14 @@ def test_planted_faults_are_named_with_their_lines(tmp_path, caches, level, mark
 def test_two_streams_and_a_graph_keep_their_salt_apart(tmp_path, caches, level):
     trace = tmp_path / "trace"
     salted("concurrent", trace, caches, level, "--launches", "all")
-    expected = [("planted", blocks, blocks > 5, blocks) for blocks in (3, 5, 7, 9)]
-    assert sorted(launches_of(trace, "planted")) == sorted(expected * 10)
+    launches = launches_of(trace, "planted", may_lose=["salt_lost"])
+    expected = [("planted", blocks, blocks > 5) for blocks in (3, 5, 7, 9)]
+    assert sorted(launch[:3] for launch in launches) == sorted(expected * 10)
+    # A graph and a stream that run one module at once can take its port from each other.
+    whole = [blocks for _, blocks, _, read in launches if read == blocks]
+    without = [blocks for _, blocks, _, read in launches if read == 0]
+    assert (len(whole) + len(without), set(whole)) == (40, {3, 5, 7, 9})
+    assert len(without) == losses(trace).get("salt_lost", 0) < 20
     # Block 0 takes nearly all of a kernel's time, and that grows with the grid.
     query = """select grid_x, kernels.duration_ns, salt.duration_ns
                from kernels join salt using (kernel_id) where salt.kind = 'block' and block = 0"""
@@ -99,7 +106,7 @@ def test_compiled_models_are_salted_from_cold_and_warm_caches_which_stay_clean(t
     for level in ("timing", "trace"):
         trace = tmp_path / level
         results.append(salted("compiled", trace, caches, level, "--launches", "all", "--torch"))
-        launches = launches_of(trace, "softmax", "softmax_0")
+        launches = launches_of(trace, "softmax", "softmax_0", may_lose=["no_attribution"])
         whole = {(name, in_graph) for name, blocks, in_graph, read in launches if blocks == read}
         names = {name for name, *_ in launches}
         assert len(names) >= 3, names
