@@ -67,7 +67,6 @@ VARIANTS = {
         "64-bit clocks": Variant(
             edit=(r"mov.u32 (%wf_\w+), %clock;", r"mov.u64 %wf_x, %clock64; cvt.u32.u64 \1, %wf_x;")
         ),
-        "one timer": Variant({"is_lean": False}, (r"(mov.u64 %wf_start, %global)", r"@%wf_q \1")),
     },
     "trace": BOTH
     | {f"batches of {size}": Variant({"most_batched": size}) for size in (1, 4)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from .counting import SUMS_BYTES
 from .plan import MOST_BATCHED
+from .regions import Counts
 
 TIMING, TRACE = 1, 2
 NAMES = {TIMING: "wf_salt_timing_v1", TRACE: "wf_salt_trace_v1"}
@@ -55,6 +56,7 @@ _CAPACITY = """cvt.u32.u64 %wf_a, %wf_offer;
     mov.u64 %wf_y, 1;
     shl.b64 %wf_y, %wf_y, %wf_a;"""
 
+_READ = f"ld.global.u64 %wf_offer, [{NAMES[TIMING]}];"
 _IS_DIRECTORY = "and.b64 %wf_x, %wf_offer, 1;\nsetp.ne.u64 %wf_p, %wf_x, 0;"
 
 
@@ -184,59 +186,25 @@ class Port:
             and.pred %wf_p, %wf_p, %wf_q;
             selp.b64 %wf_offer, %wf_slot, 0, %wf_p;"""
 
-    def _read(self) -> str:
-        return f"""{_IS_FIRST_THREAD}
-            mov.u64 %wf_offer, 0;
-            @%wf_q ld.global.u64 %wf_offer, [{NAMES[TIMING]}];"""
-
     def opening(self) -> str:
-        """Nothing uses TIMING's offer until the end, so its load holds nothing up."""
-        first = self._find_row() if self.level == TRACE else "" if self.is_lean else self._read()
+        """Nothing uses TIMING's offer until the end, so its load holds nothing up.
+
+        All threads load it. A test for the first would keep the kernel's own loads waiting.
+        """
+        first = self._find_row() if self.level == TRACE else "" if self.is_lean else _READ
         first += "\nmov.u64 %wf_start, %globaltimer;"
         if self.is_lean:
             first += "\nshr.u64 %wf_x, %wf_start, 5;\ncvt.u32.u64 %wf_start_low, %wf_x;"
         return f"{first}\nmov.u32 %wf_began, %clock;"
 
-    def _find_slot(self, label: str) -> str:
-        if self.level == TRACE:
-            return "mov.u64 %wf_slot, %wf_offer;"
-        return f"""{_IS_DIRECTORY}
-            @%wf_p bra {label}_directory;
-            {_CAPACITY}
-            and.b64 %wf_slot, %wf_offer, -256;
-            setp.lt.u64 %wf_p, %wf_block, %wf_y;
-            @%wf_p bra {label}_found;
-            ret;
-            {label}_directory:
-            {_RECORDS}
-            {self._claim(label)}
-            setp.le.u64 %wf_p, %wf_slot, 1;
-            @%wf_p ret;
-            {label}_found:"""
-
-    def closing(self, label: str, counts: str) -> str:
-        """Ends the thread. In all but a block's first thread, %wf_offer is 0."""
+    def _write(self, counts: Counts) -> str:
+        """Ends the thread. The slot starts zeroed, so a half of a record that is 0 is left out."""
         words = ["%wf_unit", *(f"%wf_count{index}" for index in range(10))]
         stamp = "\n".join(f"xor.b32 %wf_stamp, %wf_stamp, {word};" for word in words)
-        whole_start = """shr.u64 %wf_y, %wf_end, 5;
-            cvt.u32.u64 %wf_a, %wf_y;
-            sub.u32 %wf_a, %wf_a, %wf_start_low;
-            cvt.u64.u32 %wf_x, %wf_a;
-            sub.u64 %wf_start, %wf_y, %wf_x;
-            shl.b64 %wf_start, %wf_start, 5;"""
-        return f"""{self._read() if self.is_lean and self.level == TIMING else ""}
-            setp.eq.u64 %wf_p, %wf_offer, 0;
-            @%wf_p ret;
-            mov.u32 %wf_now, %clock;
-            mov.u64 %wf_end, %globaltimer;
-            mov.u32 %wf_unit, %smid;
-            sub.u32 %wf_count0, %wf_now, %wf_began;
-            {whole_start if self.is_lean else ""}
-            {_BLOCK}
-            setp.ge.u64 %wf_p, %wf_block, {_MOST_RECORDS};
-            @%wf_p ret;
-            {self._find_slot(label)}
-            {counts}
+        second_half = """
+            st.global.v4.u32 [%wf_at+96], {%wf_count2, %wf_count3, %wf_count4, %wf_count5};
+            st.global.v4.u32 [%wf_at+112], {%wf_count6, %wf_count7, %wf_count8, %wf_count9};"""
+        return f"""{counts.code}
             mov.u64 %wf_y, {self.description};
             cvta.global.u64 %wf_y, %wf_y;
             mov.u64 %wf_x, %gridid;
@@ -251,8 +219,7 @@ class Port:
             mad.wide.u32 %wf_at, %wf_a, 64, %wf_slot;
             st.global.v2.u64 [%wf_at+64], {{%wf_start, %wf_end}};
             st.global.v4.u32 [%wf_at+80], {{%wf_unit, %wf_stamp, %wf_count0, %wf_count1}};
-            st.global.v4.u32 [%wf_at+96], {{%wf_count2, %wf_count3, %wf_count4, %wf_count5}};
-            st.global.v4.u32 [%wf_at+112], {{%wf_count6, %wf_count7, %wf_count8, %wf_count9}};
+            {"" if counts.has_only_the_whole else second_half}
             setp.ne.u32 %wf_p, %wf_a, 0;
             @%wf_p ret;
             {_RECORDS}
@@ -263,3 +230,51 @@ class Port:
             mov.u32 %wf_b, {self._stripes};
             st.global.v2.u32 [%wf_slot+16], {{%wf_a, %wf_b}};
             ret;"""
+
+    def _hand_in(self, label: str, counts: Counts) -> str:
+        """A direct offer, with room for the block, is served with no jump: the block waits here."""
+        if self.level == TRACE:
+            return f"""setp.ge.u64 %wf_p, %wf_block, {_MOST_RECORDS};
+                @%wf_p ret;
+                mov.u64 %wf_slot, %wf_offer;
+                {self._write(counts)}"""
+        return f"""cvt.u32.u64 %wf_a, %wf_offer;
+            and.b32 %wf_b, %wf_a, 1;
+            bfe.u32 %wf_a, %wf_a, 1, 5;
+            shr.u64 %wf_x, %wf_block, %wf_a;
+            mov.b64 {{%wf_low, %wf_high}}, %wf_x;
+            or.b32 %wf_a, %wf_low, %wf_high;
+            or.b32 %wf_a, %wf_a, %wf_b;
+            setp.ne.u32 %wf_p, %wf_a, 0;
+            @%wf_p bra {label}_directory;
+            and.b64 %wf_slot, %wf_offer, -256;
+            {self._write(counts)}
+            {label}_directory:
+            setp.eq.u32 %wf_p, %wf_b, 0;
+            setp.ge.or.u64 %wf_p, %wf_block, {_MOST_RECORDS}, %wf_p;
+            @%wf_p ret;
+            {_RECORDS}
+            {self._claim(label)}
+            setp.le.u64 %wf_p, %wf_slot, 1;
+            @%wf_p ret;
+            {self._write(counts)}"""
+
+    def closing(self, label: str, counts: Counts) -> str:
+        """Ends the thread. For TRACE, %wf_offer is 0 in all but a block's first."""
+        only_first = f"{_IS_FIRST_THREAD}\n@!%wf_q ret;\n{_READ if self.is_lean else ''}"
+        whole_start = """shr.u64 %wf_y, %wf_end, 5;
+            cvt.u32.u64 %wf_a, %wf_y;
+            sub.u32 %wf_a, %wf_a, %wf_start_low;
+            cvt.u64.u32 %wf_x, %wf_a;
+            sub.u64 %wf_start, %wf_y, %wf_x;
+            shl.b64 %wf_start, %wf_start, 5;"""
+        return f"""{only_first if self.level == TIMING else ""}
+            setp.eq.u64 %wf_p, %wf_offer, 0;
+            @%wf_p ret;
+            mov.u32 %wf_now, %clock;
+            mov.u64 %wf_end, %globaltimer;
+            mov.u32 %wf_unit, %smid;
+            sub.u32 %wf_count0, %wf_now, %wf_began;
+            {whole_start if self.is_lean else ""}
+            {_BLOCK}
+            {self._hand_in(label, counts)}"""

@@ -31,6 +31,11 @@ class Tally(NamedTuple):
     in_loop: bool
 
 
+class Counts(NamedTuple):
+    code: str  # Fills %wf_count1 and on, and takes the phases from the whole in %wf_count0.
+    has_only_the_whole: bool
+
+
 class _Stretch(NamedTuple):
     place: Place
     depth: int
@@ -70,8 +75,7 @@ class Timers:
         ]
         return "\n".join([self._clock("%wf_now", bool(before and after)), *steps]) if steps else ""
 
-    def counts(self) -> str:
-        """Code that fills %wf_count1 and on, and takes the phases from the whole in %wf_count0."""
+    def counts(self) -> Counts:
         steps = [f"mov.u32 %wf_count{index}, 0;" for index in range(1, len(_PHASES) + MOST_REGIONS)]
         for tally, register in self.registers.items():
             terms = [] if tally.region is None else [("add", len(self.phases) + tally.region)]
@@ -80,7 +84,7 @@ class Timers:
             elif not tally.in_loop:
                 terms += [("add", 1), ("sub", 0)]
             steps += [f"{how}.u32 %wf_count{to}, %wf_count{to}, {register};" for how, to in terms]
-        return "\n".join(steps)
+        return Counts("\n".join(steps), not self.registers)
 
 
 def _poll(loop: Loop) -> Instruction | None:
