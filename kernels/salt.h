@@ -4,6 +4,7 @@
 //   WF_SALT_BEGIN(buffer, kLoad);      first, in every thread; names the phase that starts
 //   WF_SALT_END();                     last, in every thread
 //
+// WF_BARRIER(kCompute) is __syncthreads(), timed as kWait, and names the phase that follows.
 // A site is known by its line, so a line holds one at most.
 #pragma once
 
@@ -215,7 +216,9 @@ enum { wf_first_place };  // For a kernel of the same file that has a port.
 #define WF_SALT_END()         \
   wf_clock.finish(wf_buffer); \
   WF_SITES_END_
+#define WF_BARRIER(next) (WF_PHASE(kWait), __syncthreads(), wf::settle(), WF_PHASE(next))
 #else
+#define WF_BARRIER(next) __syncthreads()
 #define WF_SALT_BEGIN(buffer, phase)
 #define WF_SALT_END()
 #endif

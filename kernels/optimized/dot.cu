@@ -45,9 +45,7 @@ wf_dot(const float* __restrict__ a, const float* __restrict__ b, float* __restri
   float* const of_warps = wf::shared_memory();
   sum = sum_over_warp(sum);
   if (threadIdx.x % WF_WARP == 0) *WF_SHARED(of_warps + threadIdx.x / WF_WARP) = sum;
-  WF_PHASE(kWait);
-  __syncthreads();
-  WF_PHASE(kCompute);
+  WF_BARRIER(kCompute);
   if (threadIdx.x < WF_WARP) {
     sum = sum_over_warp(threadIdx.x < kWarps ? *WF_SHARED(of_warps + threadIdx.x) : 0);
   }

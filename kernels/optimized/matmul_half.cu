@@ -176,9 +176,7 @@ wf_matmul_half(const Half* __restrict__ a, const Half* __restrict__ b,
   while (k_left > -(STAGES - 1) * kSlice) {
     WF_PHASE(kLoad);
     await_oldest(a_copies, b_copies);
-    WF_PHASE(kWait);
-    __syncthreads();
-    WF_PHASE(kCompute);
+    WF_BARRIER(kCompute);
     fill(freed);
     multiply(ring + stage, ring + stage + kSliceA);
     freed = stage;

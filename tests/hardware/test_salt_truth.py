@@ -60,6 +60,12 @@ def test_a_delay_appears_in_its_phase_alone():
     assert max(map(max, cycles.values())) < 10_000
 
 
+def test_the_wait_for_another_warp_is_at_the_barrier():
+    cycles = salt_of("barrier", 1_000_000, level=1)["cycles"]
+    assert min(cycles.pop("wait")) > 990_000
+    assert max(map(max, cycles.values())) < 10_000
+
+
 def test_a_bank_conflict_and_a_divergent_branch_are_named():
     assert salt_of("shared", 8)["sites"] == {"shared": [8 * WARPS, WARPS]}
     assert salt_of("branch", 1)["sites"]["branch"] == [2 * WARPS, WARPS]

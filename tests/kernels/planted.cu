@@ -1,7 +1,7 @@
 // Kernels with known faults, of which the first argument picks one.
 #include "salt.h"
 
-enum { kGlobal, kShared, kBranch, kManySites, kDelay, kNothing, kLayout };
+enum { kGlobal, kShared, kBranch, kManySites, kDelay, kNothing, kLayout, kBarrier };
 
 WF_KERNEL(128, 1) planted(int scene, float* data, int amount, wf::SaltBuffer* salt) {
   WF_SALT_BEGIN(salt, kLoad);
@@ -22,6 +22,11 @@ WF_KERNEL(128, 1) planted(int scene, float* data, int amount, wf::SaltBuffer* sa
     WF_PHASE(kWait);
     for (wf::u32 start = wf::cycles(); thread == 0 && wf::cycles() - start < amount;) {
     }
+    WF_PHASE(kStore);
+  } else if (scene == kBarrier) {
+    for (wf::u32 start = wf::cycles(); thread == 127 && wf::cycles() - start < amount;) {
+    }
+    WF_BARRIER(kCompute);
     WF_PHASE(kStore);
   } else if (scene == kLayout) {
     data[0] = sizeof(wf::SaltBuffer);

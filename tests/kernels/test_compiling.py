@@ -25,6 +25,7 @@ each_variant = pytest.mark.parametrize("levels", LEVELS, ids=name)
 
 def without_marks(source):
     source = source.replace('"salt.h"', '"portable.h"').replace("wf::SaltBuffer", "void")
+    source = re.sub(r"WF_BARRIER\(.*\)", "__syncthreads()", source)
     source = re.sub(r"WF_(SALT_BEGIN|SALT_END|PHASE|AWAIT)\(.*\);", "", source)
     return re.sub(r"WF_GLOBAL_IF\([^,]*,|WF_(GLOBAL|SHARED|BRANCH)\(", "(", source)
 

@@ -5,6 +5,17 @@
 
 namespace wf {
 
+// NVIDIA's warps go on past a barrier, and wait only when they come to an access. So the clock is
+// read after one, which no lane takes part in, for a reason that ptxas cannot see.
+WF_INLINE void settle() {
+#if defined(__CUDA_ARCH__) && !defined(__HIP__)
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 z; mov.u32 z, %%nctaid.z; setp.eq.u32 p, z, %0;"
+      " @p st.volatile.shared.u32 [z], 0; }" ::"n"(0)
+      : "memory");
+#endif
+}
+
 // Every thread keeps time, as a branch would cost more. Wherever the order of phases is plain from
 // the code, `current` is a constant, and a mark is one read of the counter and two additions.
 template <typename Phase, int Count>

@@ -10,17 +10,6 @@
 
 namespace wf {
 
-// NVIDIA's warps go on past a barrier, and wait only when they come to an access. So the clock is
-// read after one, which no lane takes part in, for a reason that ptxas cannot see.
-WF_INLINE void settle() {
-#if defined(__CUDA_ARCH__) && !defined(__HIP__)
-  asm volatile(
-      "{ .reg .pred p; .reg .u32 z; mov.u32 z, %%nctaid.z; setp.eq.u32 p, z, %0;"
-      " @p st.volatile.shared.u32 [z], 0; }" ::"n"(0)
-      : "memory");
-#endif
-}
-
 // By its bits, as a half or a vector has no conversion to a float.
 template <typename Value>
 WF_INLINE void await_all(const Value& loaded) {

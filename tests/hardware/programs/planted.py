@@ -17,7 +17,7 @@ from warpforge._backends.templates import nvrtc, salt_buffer
 from warpforge._journal import operations
 
 BLOCKS, THREADS = 8, 128
-SCENES = ["global", "shared", "branch", "many sites", "delay"]
+SCENES = ["global", "shared", "branch", "many sites", "delay", "nothing", "layout", "barrier"]
 
 
 def main(scene, amount, level):
