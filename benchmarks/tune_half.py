@@ -1,10 +1,10 @@
 """Races builds of kernels/optimized/matmul_hopper.cu against cuBLAS, in bfloat16 with TIMING salt.
 
-    python -m benchmarks.tune_half [--only REGEX] [--add zigzag=1,band=4] [--sizes 4096 8192]
+    python -m benchmarks.tune_half [--only REGEX] [--add zigzag=0,band=4] [--sizes 4096 8192]
 
 Run it from the repository's root, on Hopper. Each build is first checked in a process of its own,
-with the watchdog and then without. The winners go into half_plan.py (LARGE, SMALL and _SMALL_RATE)
-and plan.TensorMap.fetch_bytes. Take figures from benchmarks/kernels.py, and not from here.
+with the watchdog and then without. The winners go into half_plan.py (LARGE, SMALL and _SMALL_RATE).
+Take figures from benchmarks/kernels.py, and not from here.
 
 "again" shows the noise. A clock below the chip's highest means that power is the limit, so that
 fewer bytes moved count for more than fewer cycles. "Gap" is a launch's time outside its blocks.
@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 import warpforge
-from tests.hardware.programs.half_tiles import fault_of, forced, keeps_order
+from tests.hardware.programs.half_tiles import fault_of, forced
 from warpforge import Salt, Tier
 from warpforge._backends import operands
 from warpforge._backends.arrays import DeviceArray
@@ -49,15 +49,11 @@ class Build(NamedTuple):
     tiling: HopperTiling
     salt: Salt = Salt.TIMING
     all_units: bool = False  # And not the fewest blocks for that many waves.
-    fetch_bytes: int | None = None
 
     def launch(self, m: int, n: int, k: int, dtype: DType, salt: Salt, chip: Chip) -> Launch:
         launch = self.tiling.launch(m, n, k, dtype, salt, chip)
         if self.all_units:
             launch = replace(launch, blocks=chip.compute_units // 2 * 2)
-        if self.fetch_bytes is not None:
-            maps = (each._replace(fetch_bytes=self.fetch_bytes) for each in launch.tensor_maps)
-            launch = replace(launch, tensor_maps=tuple(maps))
         return launch
 
 
@@ -66,8 +62,7 @@ def changed(changes: str, tiling: HopperTiling = LARGE) -> Build:
     return Build(replace(tiling, **{name: int(value) for name, value in pairs}))
 
 
-LARGE_CHANGES = """early=1 zigzag=1 evict_first=1 early=1,zigzag=1,evict_first=1 band=2 band=4
-    band=16 band=4,zigzag=1 cluster=1,band=16 cluster=4,band=4 stages=3 outboxes=1 defer=0
+LARGE_CHANGES = """zigzag=0 band=2 band=4 band=16 cluster=1,band=16 stages=3 outboxes=1 defer=0
     stages=3,outboxes=4,defer=0 late_marks=0"""
 # Those whose names start with "large " are raced only at large sizes, and "small" only at others.
 BUILDS = {
@@ -75,13 +70,10 @@ BUILDS = {
     "large again": Build(LARGE),
     "large no salt": Build(LARGE, Salt.NONE),
     "large all SMs": Build(LARGE, all_units=True),
-    "large fetch 256": Build(LARGE, fetch_bytes=256),
-    "large fetch none": Build(LARGE, fetch_bytes=0),
     **{f"large {changes}": changed(changes) for changes in LARGE_CHANGES.split()},
     "mid": changed("block_n=128,stages=6,cluster=1,band=16"),
     "mid cluster": changed("block_n=128,stages=6"),
     "small": Build(SMALL),
-    "small early": changed("early=1", SMALL),
     "small cluster": changed("cluster=2,band=8", SMALL),
     "small wide": changed("block_n=256,stages=5", SMALL),
 }
@@ -99,10 +91,6 @@ def check(build: Build) -> None:
                 print(f"{shape}, watchdog {watchdog}", flush=True)
                 if fault := fault_of(gpu, "bfloat16", shape, fused=not watchdog):
                     sys.exit(fault)
-            if build.tiling.early and not watchdog:
-                print("a chain of products", flush=True)
-                if not keeps_order(gpu):
-                    sys.exit("one did not wait for the one before it")
 
 
 def fault_apart(name: str) -> str | None:

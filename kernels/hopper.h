@@ -62,11 +62,6 @@ WF_INLINE void raise_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// A kernel that was launched early touches no global memory before the first. The second lets such
-// a kernel behind this one take the multiprocessors as they come free.
-WF_INLINE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-WF_INLINE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
-
 // Shows this thread's writes to shared memory to TMA and WGMMA.
 WF_INLINE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -163,21 +158,11 @@ WF_INLINE void load_box(char* to, const TensorMap& map, int row, int column, Bar
 }
 
 // What lies outside the matrix is left out.
-template <bool EvictFirst>
 WF_INLINE void store_box(const TensorMap& map, int row, int column, const char* from) {
-  if constexpr (EvictFirst) {
-    asm volatile(
-        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-        "  cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint"
-        "  [%0, {%1, %2}], [%3], policy; }" ::"l"(&map),
-        "r"(column), "r"(row), "r"(shared_address(from))
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
-        "r"(column), "r"(row), "r"(shared_address(from))
-        : "memory");
-  }
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+      "r"(column), "r"(row), "r"(shared_address(from))
+      : "memory");
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 

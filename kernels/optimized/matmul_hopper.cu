@@ -12,8 +12,7 @@
 // With WATCHDOG, a barrier that is stuck is an error, and not a hang.
 //
 // With ZIGZAG, every other wave of tiles takes its slices backwards, and so starts on those that
-// are in L2. With EVICT_FIRST, C leaves L2 before A and B do. With EARLY, it is launched while the
-// kernel before it ends. benchmarks/tune_half.py measures each of these.
+// are in L2. benchmarks/tune_half.py measures each of these.
 #include "hopper.h"
 #include "salt.h"
 
@@ -82,7 +81,6 @@ WF_CLUSTERED_KERNEL(kThreads)
 wf_matmul_hopper(const __grid_constant__ wf::TensorMap a, const __grid_constant__ wf::TensorMap b,
                  const wf::Half* __restrict__ bias, const __grid_constant__ wf::TensorMap c, int m,
                  int n, int k, int relu, wf::SaltBuffer* salt) {
-  if constexpr (EARLY) wf::await_earlier_kernels();
   WF_SALT_BEGIN(salt, kSetup);
   char* const ring = wf::box_memory();
   char* const outboxes = ring + STAGES * kStageBytes;
@@ -133,7 +131,6 @@ wf_matmul_hopper(const __grid_constant__ wf::TensorMap a, const __grid_constant_
           }
         }
       }
-      if constexpr (EARLY) wf::admit_next_kernel();
       // The block must outlive the other blocks' last arrivals at its barriers. And a consumer that
       // is stuck shows here, if not before.
       for (int left = CLUSTER > 1 || WATCHDOG ? STAGES : 0; left; --left, turn.advance())
@@ -170,7 +167,7 @@ wf_matmul_hopper(const __grid_constant__ wf::TensorMap a, const __grid_constant_
       }
       wf::fence_for_tma();
       wf::sync_warp();
-      if (wf::elected()) wf::store_box<EVICT_FIRST>(c, held_at.top, held_at.left, box);
+      if (wf::elected()) wf::store_box(c, held_at.top, held_at.left, box);
       held_at.left += kBoxColumns;
       next_box = next_box * 2 % (1 << kBoxes);
     };

@@ -3,7 +3,6 @@
 import ctypes
 import pickle
 import types
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -158,23 +157,16 @@ def test_the_driver_is_given_a_map_for_each_matrix_and_makes_it_once():
         launched.append([ctypes.c_uint64.from_address(pointer).value for pointer in pointers])
         return (0,)
 
-    def launch_ex(config, *given):
-        [early] = config.attrs
-        assert early.value.programmaticStreamSerializationAllowed == config.numAttrs == 1
-        assert (config.gridDimX, config.blockDimX, int(config.hStream)) == (2, 384, 1 << 40)
-        assert config.sharedMemBytes == launch.shared_bytes
-        return launch_kernel(*given)
-
     cuda = pytest.importorskip("cuda.bindings.driver")
     function = ctypes.CFUNCTYPE(ctypes.c_int, *tensor_maps.SIGNATURE)(encode)
     device = NvidiaDevice.__new__(NvidiaDevice)
     device._cuda = types.ModuleType("bindings")
-    vars(device._cuda).update(vars(cuda), cuLaunchKernel=launch_kernel, cuLaunchKernelEx=launch_ex)
+    vars(device._cuda).update(vars(cuda), cuLaunchKernel=launch_kernel)
     library = types.SimpleNamespace(cuTensorMapEncodeTiled=function)
     device._tensor_maps = tensor_maps.TensorMaps(library, lambda status: None)
     launch = half_plan.LARGE.launch(5, 16, 24, BFLOAT16, Salt.NONE, Chip("sm_90", 2))
-    for each in (replace(launch, early=early) for early in (False, True)):
-        device.launch(None, each, (1 << 40, 200, 300, 400, 5, 16, 24, 1, 500), 1 << 40)
+    for _ in range(2):
+        device.launch(None, launch, (1 << 40, 200, 300, 400, 5, 16, 24, 1, 500), 1 << 40)
     assert launched == [[(1 << 40) + 1, 201, 300, 401, 5, 16, 24, 1, 500]] * 2
     manner = (
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

@@ -196,8 +196,6 @@ template <int Count>
 void raise_registers() {}
 inline void fence_for_tma() { twin::self().unfenced = false; }
 inline void publish_barriers() {}
-inline void await_earlier_kernels() {}
-inline void admit_next_kernel() {}
 inline void prefetch(const TensorMap&) {}
 
 inline void set_up(Barrier* barrier, u32 arrivals) {
@@ -242,8 +240,7 @@ void load_box(char* to, const TensorMap& map, int row, int column, Barrier* barr
   ++twin::progress;
 }
 
-template <bool EvictFirst>
-void store_box(const TensorMap& map, int row, int column, const char* from) {
+inline void store_box(const TensorMap& map, int row, int column, const char* from) {
   for (u32 lane = 0; lane < 32; ++lane)
     if (twin::threads[threadIdx.x / 32 * 32 + lane].unfenced) shim::fail("a store lacks a fence");
   const u32 box = twin::offset_of(from);

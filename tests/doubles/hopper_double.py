@@ -21,7 +21,7 @@ def run(launch, *arguments, source=None, **build):
     if not launch.tensor_maps:
         return shim.run(launch, *arguments, **build)
     arguments, cluster = list(arguments), launch.variant.macros["CLUSTER"]
-    for number, rows, columns, box_rows, _ in launch.tensor_maps:
+    for number, rows, columns, box_rows in launch.tensor_maps:
         matrix = arguments[number]
         address = matrix.ctypes.data if isinstance(matrix, np.ndarray) else matrix
         # What cuTensorMapEncodeTiled asks.

@@ -9,7 +9,7 @@ import pytest
 import warpforge
 from tests.driving import execute, losses, rows
 from tests.hardware.conftest import PROGRAMS
-from tests.hardware.programs.half_tiles import fault_of, forced, keeps_order
+from tests.hardware.programs.half_tiles import fault_of, forced
 from tests.hardware.test_backend import record
 from warpforge import Salt, Tier, WarpForgeError
 from warpforge._backends.templates import half_plan
@@ -79,10 +79,6 @@ def test_salt_changes_no_bit_and_nothing_races(hopper, dtype, tiling):
                     assert not (fault := fault_of(hopper, dtype, shape, fused=True)), (salt, fault)
                 for result in [hopper.matmul(*operands, relu=True) for _ in range(4)]:
                     assert np.array_equal(np.asarray(result), first), salt
-
-
-def test_a_product_waits_for_the_one_before_it(hopper):
-    assert keeps_order(hopper)
 
 
 @each_type

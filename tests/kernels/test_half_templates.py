@@ -63,7 +63,7 @@ def planned(shape, dtype, chip, salt=Salt.NONE, aligned=True, naive=False):
 )
 def test_hoppers_large_tile_in_clusters(shape, fused):
     chip = Chip("sm_90", 4 if fused else 2)
-    tiling = replace(half_plan.LARGE, band=2, zigzag=1)
+    tiling = replace(half_plan.LARGE, band=2)
     launch = tiling.launch(*shape, BFLOAT16, Salt.TIMING, chip)
     blocks = check(launch, BFLOAT16, *shape, fused).blocks
     assert len(blocks) == chip.compute_units
@@ -149,19 +149,17 @@ def assembled(variant, target):
 
 
 @pytest.mark.parametrize(
-    ("salt", "dtype", "knobs_on"),
+    ("salt", "dtype", "watchdog"),
     [(Salt.NONE, FLOAT16, 1), (Salt.TIMING, BFLOAT16, 0), (Salt.TRACE, BFLOAT16, 0)],
     ids=str,
 )
-def test_hopper_assembles_with_its_products_in_flight(salt, dtype, knobs_on):
-    knobs = dict.fromkeys(("watchdog", "zigzag", "evict_first", "early"), knobs_on)
-    variant = replace(half_plan.LARGE, **knobs).launch(8, 8, 8, dtype, salt, H100).variant
+def test_hopper_assembles_with_its_products_in_flight(salt, dtype, watchdog):
+    variant = replace(half_plan.LARGE, watchdog=watchdog).launch(8, 8, 8, dtype, salt, H100).variant
     compiled = assembled(variant, variant.target_on("sm_90"))
     kind = "bf16" if dtype is BFLOAT16 else "f16"
     assert compiled.ptx.count(f"m64n256k16.f32.{kind}.{kind}") == 4
     assert ".reqnctapercluster 2, 1, 1" in compiled.ptx
-    for instruction in ("trap;", "griddepcontrol.wait", "evict_first"):
-        assert (instruction in compiled.ptx) == knobs_on
+    assert ("trap;" in compiled.ptx) == watchdog
     assert ("%clock" in compiled.ptx) == (salt is not Salt.NONE)
     # A consumer waits for ever for registers that the block was not launched with.
     asked = list(map(int, re.findall(r"setmaxnreg\S+ (\d+)", compiled.ptx)))

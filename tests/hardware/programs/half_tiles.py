@@ -71,16 +71,6 @@ def fault_of(backend, dtype, shape, fused=False):
     )
 
 
-def keeps_order(backend, side=4096, products=8, columns=520):
-    """Each product moves the columns of the last, and is queued before that has ended."""
-    first = np.random.default_rng(0).integers(-99, 99, (side, side), np.int8)
-    shift = backend.array(np.roll(np.eye(side, dtype=np.int8), columns, axis=1), "bfloat16")
-    moved = backend.array(first, "bfloat16")
-    for _ in range(products):
-        moved = backend.matmul(moved, shift)
-    return np.array_equal(np.asarray(moved), np.roll(first, columns * products, axis=1))
-
-
 def main():
     backend, faults = warpforge.backend("nvidia"), []
     for tiling in (half_plan.SMALL, replace(half_plan.LARGE, cluster=1), half_plan.LARGE):

@@ -43,17 +43,6 @@ def _bindings() -> Any:
         ) from error
 
 
-@functools.lru_cache
-def _early_launch(cuda: Any, geometry: tuple[int, ...], stream: int) -> Any:
-    config, early = cuda.CUlaunchConfig(), cuda.CUlaunchAttribute()
-    early.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    early.value.programmaticStreamSerializationAllowed = 1
-    config.gridDimX, config.gridDimY, config.gridDimZ = geometry[:3]
-    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = geometry[3:]
-    config.hStream, config.attrs, config.numAttrs = stream, [early], 1
-    return config
-
-
 class NvidiaDevice(PooledDevice):
     """It works in the primary context, as PyTorch and CuPy do, and holds that for good."""
 
@@ -248,11 +237,7 @@ class NvidiaDevice(PooledDevice):
             kept_maps.append(room)
         pointers, _kept = pointers_to(arguments, elsewhere)
         geometry = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-        if launch.early:
-            early = _early_launch(self._cuda, geometry, stream)
-            answer = self._cuda.cuLaunchKernelEx(early, kernel, pointers, 0)
-        else:
-            answer = self._cuda.cuLaunchKernel(kernel, *geometry, stream, pointers, 0)
+        answer = self._cuda.cuLaunchKernel(kernel, *geometry, stream, pointers, 0)
         if answer[0]:
             self._checked(f"launch {launch.variant.entry}", answer)
 

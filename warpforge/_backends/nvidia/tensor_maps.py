@@ -10,8 +10,7 @@ from warpforge._backends.templates.plan import TensorMap
 
 _SIZE_BYTES = _ALIGNMENT_BYTES = 128
 _ELEMENT_BYTES, _BOX_COLUMNS = 2, 64
-_UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _FILL_WITH_ZERO = 1, 0, 3, 0
-_PROMOTIONS = {0: 0, 64: 1, 128: 2, 256: 3}
+_UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _FETCH_128, _FILL_WITH_ZERO = 1, 0, 3, 2, 0
 SIGNATURE: list[Any] = [c_void_p, c_int, c_uint32, *[c_void_p] * 5, *[c_int] * 4]
 _KEPT = 1024
 
@@ -32,7 +31,7 @@ class TensorMaps:
         sizes = (c_uint64 * 2)(matrix.columns, matrix.rows)
         stride_bytes = (c_uint64 * 1)(matrix.columns * _ELEMENT_BYTES)
         box, steps = (c_uint32 * 2)(_BOX_COLUMNS, matrix.box_rows), (c_uint32 * 2)(1, 1)
-        manner = (_NO_INTERLEAVE, _SWIZZLE_128, _PROMOTIONS[matrix.fetch_bytes], _FILL_WITH_ZERO)
+        manner = (_NO_INTERLEAVE, _SWIZZLE_128, _FETCH_128, _FILL_WITH_ZERO)
         self._check(
             self._encode(start, _UINT16, 2, address, sizes, stride_bytes, box, steps, *manner)
         )

@@ -42,8 +42,6 @@ class HopperTiling:
     late_marks: int = 1
     watchdog: int = 0
     zigzag: int = 0
-    evict_first: int = 0
-    early: int = 0
 
     def _tiles(self, m: int, n: int) -> int:
         """Of a cluster's size."""
@@ -67,15 +65,13 @@ class HopperTiling:
                 TensorMap(1, k, n, _SLICE),
                 TensorMap(3, m, n, _WARP_ROWS),
             ),
-            early=bool(self.early),
         )
 
 
-LARGE = HopperTiling(128, 256, stages=4, cluster=2, band=8)
+LARGE = HopperTiling(128, 256, stages=4, cluster=2, band=8, zigzag=1)
 SMALL = HopperTiling(64, 128, stages=8, cluster=1, band=16)
-# How fast a small tile makes elements, beside a large one. It is a guess: from L2, it needs three
-# times the bytes for each.
-_SMALL_RATE = 0.55
+# How fast a small tile makes elements, beside a large one, where both fill an H100 several times.
+_SMALL_RATE = 0.6
 
 
 def _hopper(m: int, n: int, k: int, dtype: DType, salt: Salt, chip: Chip) -> Launch:

@@ -78,7 +78,6 @@ class TensorMap(NamedTuple):
     rows: int
     columns: int
     box_rows: int
-    fetch_bytes: int = 128  # What L2 takes from memory at a miss: 64, 128, 256, or 0 for no more.
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,6 @@ class Launch:
     threads: int
     shared_bytes: int
     tensor_maps: tuple[TensorMap, ...] = ()
-    early: bool = False  # It may start before the kernel ahead of it has ended, and waits for that.
 
 
 @dataclass(frozen=True)
