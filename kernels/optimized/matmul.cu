@@ -122,7 +122,9 @@ wf_matmul(const float* __restrict__ a, const float* __restrict__ b, const float*
 #pragma unroll 1
   for (int stage = 0; stage < (STAGES - 1) * kStage; stage += kStage) fill(stage, false);
   wf::await_copies<STAGES - 2>(a_copies, b_copies);
-  WF_BARRIER(kCompute);
+  WF_PHASE(kWait);
+  __syncthreads();
+  WF_PHASE(kCompute);
   fetch(0, 0);
   float sums[THREAD_M][THREAD_N] = {};
   int stage = 0, freed = (STAGES - 1) * kStage;
@@ -133,7 +135,9 @@ wf_matmul(const float* __restrict__ a, const float* __restrict__ b, const float*
         // All of this slice is in registers, so after the barrier its stage is free.
         WF_PHASE(kLoad);
         wf::await_copies<STAGES - 2>(a_copies, b_copies);
-        WF_BARRIER(kCompute);
+        WF_PHASE(kWait);
+        __syncthreads();  // WF_BARRIER would stop products from hiding it: 7% of a small tile.
+        WF_PHASE(kCompute);
         freed = stage;
         stage = stage == (STAGES - 1) * kStage ? 0 : stage + kStage;
       }

@@ -63,6 +63,20 @@ def test_inspect_blames_neither_a_healthy_kernel_nor_the_slowness_of_trace_salt(
     assert [each["findings"] for each in found] == [[], [], ["uncoalesced"]]
 
 
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("triton-timing", {"slow_loop": 12, "imbalance": 12, "tail": 7}),
+        ("triton-trace", {"uncoalesced": 9}),
+        ("header", {"uncoalesced": 18}),
+    ],
+)
+def test_faults_in_users_kernels_on_an_h100_keep_their_lines(tmp_path, name, lines):
+    trace = unpacked(FIXTURES / f"format-1/{name}.tar.gz", tmp_path)
+    report = json.loads(cli_here("inspect", trace, "--json").stdout)
+    assert {each["finding"]: each["line"] for each in report["located"]} == lines
+
+
 def test_counters_and_device_samples_of_an_h100_keep_their_meaning(tmp_path):
     counted = unpacked(FIXTURES / "format-1/counted.tar.gz", tmp_path / "counted")
     [entry, graphed] = sorted(
