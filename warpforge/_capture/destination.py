@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from warpforge._errors import warn
 from warpforge._journal import claims, host
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 from warpforge._schema.events import ENVIRONMENT
 
 
@@ -54,24 +55,28 @@ def _one_at_a_time(path: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _create_or_join(trace: TraceFolder, *, overwrite: bool, overwrite_hint: str) -> None:
+def _create_or_join(
+    trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str
+) -> None:
     member = None if os.path.isfile(trace.path) else _job_and_rank()
     if member is None:
         trace.create(overwrite=overwrite, overwrite_hint=overwrite_hint)
+        upkeep.save(trace)
         return
     job, rank = member
     with _one_at_a_time(trace.path):
         # A rank that has been here before is starting a second recording.
         if not claims.agreed_value(trace, job) or claims.agreed_value(trace, f"{job}-{rank}"):
             trace.create(overwrite=overwrite, overwrite_hint=overwrite_hint)
+            upkeep.save(trace)
         for key in (job, f"{job}-{rank}"):
             claims.propose_value(trace, key, 1)
 
 
-def prepare(trace: TraceFolder, *, overwrite: bool, overwrite_hint: str) -> bool:
+def prepare(trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str) -> bool:
     """Make the trace, or join that of a sibling rank. A bad disk is a warning, and False."""
     try:
-        _create_or_join(trace, overwrite=overwrite, overwrite_hint=overwrite_hint)
+        _create_or_join(trace, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
     except OSError as error:
         warn(f"cannot write to {trace.given} ({error.strerror}); the program runs on, unrecorded")
         return False

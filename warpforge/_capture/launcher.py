@@ -18,6 +18,7 @@ from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import host
 from warpforge._journal.file_writer import FileWriter
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,11 @@ class _Projecting(_threads.Thread):
 
 
 def _open_writer(
-    trace: TraceFolder, command: Sequence[str], facts: bytes, *, overwrite: bool
+    trace: TraceFolder, command: Sequence[str], facts: bytes, upkeep: Upkeep, *, overwrite: bool
 ) -> FileWriter | None:
-    if not destination.prepare(trace, overwrite=overwrite, overwrite_hint="pass --overwrite"):
+    if not destination.prepare(
+        trace, upkeep, overwrite=overwrite, overwrite_hint="pass --overwrite"
+    ):
         return None
     try:
         return FileWriter(trace, "launcher", command, facts + host.git_facts())
@@ -129,6 +132,7 @@ def run(
     companion: Companion | None = None,
     torch: bool = False,
     recorder: Recorder | None = None,
+    upkeep: Upkeep | None = None,
 ) -> Outcome:
     if not command:
         raise WarpForgeError("there is no command to run: try `warpforge run -- python train.py`")
@@ -142,7 +146,7 @@ def run(
         services.check_against_devices(wanted)
     trace = TraceFolder(output or destination.default_folder())
     handed = handover(exported=bool(companion))
-    writer = _open_writer(trace, command, handed.facts, overwrite=overwrite)
+    writer = _open_writer(trace, command, handed.facts, upkeep or Upkeep(), overwrite=overwrite)
     attribution = projecting = None
     if writer:
         plain.variables.update(handed.variables)

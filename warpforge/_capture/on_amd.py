@@ -6,8 +6,9 @@ import re
 from typing import TYPE_CHECKING
 
 from warpforge._capture.services import Services
-from warpforge._errors import warn
+from warpforge._errors import WarpForgeError, warn
 from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.upkeep import Upkeep
 from warpforge._journal.writer import Writer
 
 if TYPE_CHECKING:
@@ -80,3 +81,11 @@ def note_services(writer: Writer | None, wanted: Services) -> None:
     else:
         return
     _lose(writer, "counters_unavailable", detail)
+
+
+def refuse_steering(upkeep: Upkeep) -> None:
+    if upkeep.sample or upkeep.starts_paused:
+        raise WarpForgeError(
+            "a recording on AMD cannot be sampled or start paused, as rocprofv3 cannot let go of "
+            "a running program: use `recording.pause()` in the program"
+        )

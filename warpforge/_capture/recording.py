@@ -32,6 +32,7 @@ from warpforge._capture.services import Options, Services
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import current, host, stop_marker
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Recording:
         wanted: Services | None = None,
         *,
         torch: bool = False,
+        upkeep: Upkeep | None = None,
     ) -> None:
         if api not in environment.API_CHOICES:
             raise WarpForgeError(f'api is {api!r}: it must be "launches" or "all"')
@@ -156,6 +158,9 @@ class Recording:
         self._contexts: list[Context] = []  # Those that have been started, and may still run.
         self._has_counted = self._has_paused = False
         self._is_amd = _machine.recorded_vendor() == "amd"
+        self._upkeep = upkeep or Upkeep()
+        if self._is_amd:
+            on_amd.refuse_steering(self._upkeep)
         services.check_against_devices(self._services)
 
     def _folder(self) -> TraceFolder:
@@ -282,10 +287,15 @@ class Recording:
                 raise WarpForgeError("a recording is used once: call warpforge.trace() again")
             if membership.active and not stop_marker.is_placed():
                 self._trace = TraceFolder(membership.active.path)
+                if self._upkeep not in (Upkeep(), Upkeep.load(self._trace)):
+                    warn("this block joins a recording, whose sampling, limits and upload hold")
             else:
                 self._trace = self._trace or TraceFolder(destination.default_folder())
                 if destination.prepare(
-                    self._trace, overwrite=self._overwrite, overwrite_hint=self._overwrite_hint
+                    self._trace,
+                    self._upkeep,
+                    overwrite=self._overwrite,
+                    overwrite_hint=self._overwrite_hint,
                 ):
                     inherited, left = services.split_for_children(self._services)
                     kind = {"exported": bool(self._companion), "is_amd": self._is_amd}

@@ -18,10 +18,12 @@ from warpforge._cli import (
     demo,
     diff,
     doctor,
+    dump,
     export,
     importing,
     inspect,
     kernel,
+    merge,
     profile,
     query,
     repair,
@@ -29,7 +31,10 @@ from warpforge._cli import (
     roofline,
     run,
     selftest,
+    steer,
     summary,
+    top,
+    upload,
     view,
 )
 from warpforge._cli.terminal import say
@@ -52,6 +57,12 @@ app.command()(diff.diff)
 app.command(cls=compare.Command)(check.check)
 app.command(cls=compare.Command)(compare.compare)
 app.command()(campaign.campaign)
+app.command()(top.top)
+app.command()(dump.dump)
+app.command()(steer.pause)
+app.command()(steer.resume)
+app.command()(merge.merge)
+app.command()(upload.upload)
 app.command()(repair.verify)
 app.command()(repair.rebuild)
 app.add_typer(kernel.app, name="kernel")

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warpforge import _machine
-from warpforge._capture import launcher
+from warpforge._capture import launcher, on_amd
 from warpforge._capture.services import Services
-from warpforge._cli import arguments, service_options
+from warpforge._cli import arguments, service_options, upkeep_options
 from warpforge._cli.arguments import Output, Overwrite
 from warpforge._cli.terminal import command_line, counted, progress_bar, say
 from warpforge._errors import WarpForgeError
+from warpforge._journal import upkeep
 from warpforge._journal.layout import TraceFolder
 
 if TYPE_CHECKING:
@@ -125,6 +126,14 @@ def run(
     protocol: arguments.OtlpProtocol = None,
     detail: arguments.OtlpDetail = None,
     span_budget: arguments.SpanBudget = None,
+    sample: upkeep_options.Sample = None,
+    sample_window: upkeep_options.SampleWindow = None,
+    paused: upkeep_options.Paused = False,
+    max_size: upkeep_options.MaxSize = None,
+    max_age: upkeep_options.MaxAge = None,
+    slow_span: upkeep_options.SlowSpan = None,
+    only_slow: upkeep_options.OnlySlow = False,
+    upload: upkeep_options.Upload = None,
 ) -> int:
     """Record a program and its child processes.
 
@@ -145,6 +154,17 @@ def run(
         monitor=False if no_monitor else None,
         monitor_interval_s=monitor_interval,
     )
+    kept = upkeep.from_options(
+        sample=sample,
+        sample_window=sample_window,
+        paused=paused,
+        max_size=max_size,
+        max_age=max_age,
+        slow_span=slow_span,
+        only_slow=only_slow,
+        upload=upload,
+        as_flags=True,
+    )
     export = options = recorder = None
     if otlp is not None:
         options = arguments.otlp_options(
@@ -152,7 +172,10 @@ def run(
         )
     elif protocol or detail or span_budget is not None:
         raise WarpForgeError("--protocol, --detail and --span-budget need --otlp URL")
+    elif only_slow:
+        raise WarpForgeError("--only-slow needs --otlp URL")
     if command and _machine.recorded_vendor() == "amd":
+        on_amd.refuse_steering(kept)
         from warpforge._profilers.recording.recorder import Rocprofv3Recorder
 
         recorder = Rocprofv3Recorder(api.value, wanted, torch=torch)
@@ -169,6 +192,7 @@ def run(
             companion=export,
             torch=torch,
             recorder=recorder,
+            upkeep=kept,
         )
     for line in [*(recorder.lines if recorder else ()), *(export.lines if export else ())]:
         say(line)

@@ -1,0 +1,5 @@
+"""`warpforge dump`."""
+
+
+def dump() -> None:
+    """Not written yet."""

@@ -1,0 +1,5 @@
+"""`warpforge merge`."""
+
+
+def merge() -> None:
+    """Not written yet."""

@@ -1,0 +1,5 @@
+"""`warpforge top`."""
+
+
+def top() -> None:
+    """Not written yet."""

@@ -1,0 +1,5 @@
+"""`warpforge upload`."""
+
+
+def upload() -> None:
+    """Not written yet."""
