@@ -100,6 +100,9 @@ def batch_of_rows(table: str, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBat
         values = [row.get(column.name) for row in rows]
         if column.type == "string":
             columns[column.name] = labels(np.arange(len(rows)), values)
+        elif column.type == "float64":
+            numbers = np.array(values, "f8")
+            columns[column.name] = numbers, ~np.isnan(numbers)
         else:
             known = np.array([value is not None for value in values], bool)
             wrapped = [(value or 0) & (1 << 64) - 1 for value in values]

@@ -11,15 +11,32 @@ import json
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 
 from warpforge._journal.columns import Array, Columns, Events, no_records
 from warpforge._journal.reader import Loss
+from warpforge._schema.events import code
 from warpforge._store import calls, device_work, operations, profiles, salt, spans
 from warpforge._store.arrays import Rows, batch_of_rows
+from warpforge._store.coverage import Coverage, expired_row
 from warpforge._store.facts import Facts, Row
 from warpforge._store.scope import Scope
 
 _SALT_KINDS = tuple(salt.MOST_WAITING)
+_CPU = code("backend", "cpu")
+
+
+def _nothing_carried() -> dict[str, Columns]:
+    carried = {kind: no_records(kind) for kind in ("span_begin", "operation", *_SALT_KINDS)}
+    carried["call_begin"] = calls.new_calls(no_records("call_begin"))
+    carried["operation_launch"] = operations.new_launches(no_records("operation_launch"))
+    return carried
+
+
+def expired_rows(slot: int, stretches: Iterable[tuple[int, int]]) -> Rows:
+    """What tells the views of a ring's holes, each from and to a time since the epoch."""
+    rows = [expired_row(*stretch) | {"process_id": slot} for stretch in stretches]
+    return {"steering": [batch_of_rows("steering", rows)]} if rows else {}
 
 
 class Projection:
@@ -29,15 +46,45 @@ class Projection:
         self.slot = slot
         self.facts = Facts()
         self._spare_offset = epoch_offset
-        carried = {kind: no_records(kind) for kind in ("span_begin", "operation", *_SALT_KINDS)}
-        carried["call_begin"] = calls.new_calls(no_records("call_begin"))
-        carried["operation_launch"] = operations.new_launches(no_records("operation_launch"))
-        self._carry = Events(carried)
+        self._coverage = Coverage()
+        self._carry = Events(_nothing_carried())
+
+    @property
+    def carried(self) -> Events:
+        """What waits for more events. It must not be changed."""
+        return self._carry
+
+    @property
+    def complete_ns(self) -> int | None:
+        """Launches up to this time have their device records. A hole that follows begins here."""
+        facts, latest = self.facts, self._coverage.latest_launch
+        if facts.epoch_offset is None or not facts.last_seen:
+            return None
+        waiting = calls.is_unconfirmed(self._carry["call_begin"])
+        times = self._carry["call_begin"]["time"][waiting]
+        # A launch that later ones have overtaken may never be confirmed.
+        return int(times[times >= latest].min(initial=facts.last_seen)) + facts.epoch_offset
+
+    def note_expired(self, until_ns: int) -> None:
+        """Rows up to this time since the epoch are gone, so no span that was open then is whole."""
+        until = until_ns - (self.facts.epoch_offset or 0)
+        self._coverage.expired_until = max(self._coverage.expired_until, until)
+
+    def cut_steering(self) -> Rows:
+        """The stretch of `steering` so far, for a part that may outlast the ones after it."""
+        rows = self._coverage.cut(self.facts.last_seen, self.facts.epoch_offset or 0)
+        return self._small_tables({"steering": rows})
+
+    def skip_expired(self) -> None:
+        """Before the first events after a hole. What waited is not lost, but has expired too."""
+        self._carry = Events(_nothing_carried())
+        self._coverage.skip(self.facts.last_seen)
 
     def fork(self) -> "Projection":
         """A copy that can be fed without affecting this one."""
         twin = copy.copy(self)
         twin.facts = copy.deepcopy(self.facts)
+        twin._coverage = self._coverage.copy()
         return twin
 
     def feed(self, events: Events, losses: Iterable[Loss] = ()) -> Rows:
@@ -55,7 +102,11 @@ class Projection:
             return self._small_tables({"losses": lost})
         small = self.facts.update(events)
         small["losses"] += lost
-        return self._join(events, offset) | self._small_tables(small)
+        small["steering"] = self._coverage.update(events, offset)
+        rows = self._join(events, offset)
+        if len(events["seal"]):
+            small["window_work"] = self._coverage.end_segment(offset)
+        return rows | self._small_tables(small)
 
     def tail(self, *, alive: bool) -> Rows:
         """The rows of what is still carried, as things stand."""
@@ -65,15 +116,18 @@ class Projection:
         waiting_salt = salt.count_unsettled(
             {kind: self._carry[kind] for kind in _SALT_KINDS}, self._carry["operation_launch"]
         )
-        rows = self._small_tables(
-            self.facts.closing_rows(alive=alive, unconfirmed=unconfirmed, waiting_salt=waiting_salt)
+        small = self.facts.closing_rows(
+            alive=alive, unconfirmed=unconfirmed, waiting_salt=waiting_salt
         )
+        small["steering"] = self._coverage.stretch(self._last_time(), scope.epoch_offset)
+        small["window_work"] = self._coverage.work_rows(scope.epoch_offset)
+        rows = self._small_tables(small)
         if len(self._carry["operation"]):
             rows["operations"] = [operations.operation_rows(scope, self._carry["operation"])]
         if len(waiting):
             rows["api_calls"] = [calls.call_rows(scope, waiting)]
         if len(self._carry["span_begin"]):
-            rows["spans"] = [spans.span_rows(scope, self._carry["span_begin"])]
+            rows["spans"] = [self._span_rows(scope, self._carry["span_begin"])]
         return rows
 
     def spans_of_waiting_calls(self) -> set[int]:
@@ -93,6 +147,25 @@ class Projection:
             if rows
         }
 
+    def _last_time(self) -> int:
+        return self._coverage.last_time(self.facts.last_seen, has_ended=bool(self.facts.end))
+
+    def _span_rows(self, scope: Scope, records: Columns) -> pa.RecordBatch:
+        starts = records["time"].astype("i8")
+        ends = records.arrays.get("end", np.full(len(starts), self._last_time())).astype("i8")
+        # An imported file, which has no boot, does not say when its profiler was on.
+        is_recorded = bool(self.facts.process.get("boot_id"))
+        return spans.span_rows(scope, records, self._coverage.seen(starts, ends) * is_recorded)
+
+    def _place(self, work: Columns, join: calls.CallJoin) -> tuple[device_work.Placement, Array]:
+        """Also which have times. The others are counted as lost, unless a file never gave any."""
+        origin, timed = join.claim(work), device_work.has_times(work)
+        self.facts.bad_timestamps += int((~timed & (work["stated"] == 0)).sum())
+        placement = device_work.place(work, origin)
+        on_gpu = timed & (work["backend"] != _CPU) if "backend" in work.arrays else timed
+        self._coverage.add_work(work, on_gpu, origin.time, placement.shift)
+        return placement, timed
+
     def _join(self, events: Events, epoch_offset: int) -> Rows:
         carry = self._carry.with_texts_from(len(events.texts))
         scope = Scope(self.slot, epoch_offset, events.texts + carry.texts)
@@ -102,13 +175,12 @@ class Projection:
             operations.new_launches(events["operation_launch"])
         )
         if len(kernels := events["kernel"]):
-            placement, timed = device_work.place(kernels, join.claim(kernels)), self._timed(kernels)
+            placement, timed = self._place(kernels, join)
             starts = (kernels["start"] + placement.shift) * timed
             owners = operations.claim_launches(launches, kernels, starts, placement.span)
             rows["kernels"] = [device_work.kernel_rows(scope, kernels, placement, owners)]
         if len(copies := events["copy"]):
-            self._timed(copies)
-            placement = device_work.place(copies, join.claim(copies))
+            placement, _ = self._place(copies, join)
             rows["copies"] = [device_work.copy_rows(scope, copies, placement)]
         joined, carried = self._join_salt(carry, events, launches)
         if joined and (batches := salt.salt_rows(scope, joined)):
@@ -123,7 +195,7 @@ class Projection:
         )
         for table, records, to_rows in (
             ("api_calls", final_calls, calls.call_rows),
-            ("spans", ended, spans.span_rows),
+            ("spans", ended, self._span_rows),
             ("graph_nodes", events["graph_node"], spans.graph_node_rows),
             ("logs", events["log"], spans.log_rows),
             ("counters", events["counter"], device_work.counter_rows),
@@ -140,12 +212,6 @@ class Projection:
         self._carry = Events(carried, scope.texts).compacted()
         return rows
 
-    def _timed(self, work: Columns) -> Array:
-        """Which have times. The others are counted as lost, unless a file never gave any."""
-        timed = device_work.has_times(work)
-        self.facts.bad_timestamps += int((~timed & (work["stated"] == 0)).sum())
-        return timed
-
     def _join_salt(
         self, carry: Events, events: Events, launches: Columns
     ) -> tuple[salt.Salt, dict[str, Columns]]:
@@ -161,6 +227,7 @@ class Projection:
     def checkpoint(self) -> bytes:
         """Plain arrays and JSON: loading one runs no code."""
         state = {"facts": dataclasses.asdict(self.facts), "texts": self._carry.texts}
+        state["coverage"] = vars(self._coverage)
         arrays = {
             f"{kind}.{name}": array
             for kind, records in self._carry.records.items()
@@ -178,4 +245,5 @@ class Projection:
                 kind: Columns({name: arrays[f"{kind}.{name}"] for name in records.arrays})
                 for kind, records in self._carry.records.items()
             }
+        self._coverage = Coverage(**state["coverage"])
         self.facts, self._carry = Facts(**state["facts"]), Events(records, state["texts"])

@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from warpforge._journal.columns import Columns
+from warpforge._journal.columns import Array, Columns
 from warpforge._journal.contexts import parse_otel
 from warpforge._store.arrays import Values, batch, enum_labels, enum_texts, labels
 from warpforge._store.calls import find
+from warpforge._store.coverage import SEEN
 from warpforge._store.scope import Scope
 
 
@@ -40,8 +41,8 @@ def _otel_columns(scope: Scope, spans: Columns) -> dict[str, Values]:
     }
 
 
-def span_rows(scope: Scope, spans: Columns) -> pa.RecordBatch:
-    """Spans with no `end` column are open."""
+def span_rows(scope: Scope, spans: Columns, seen: Array) -> pa.RecordBatch:
+    """Spans with no `end` column are open. `seen` indexes `SEEN`."""
     zeros = np.zeros(len(spans), "i8")
     ended = np.full(len(spans), "end" in spans.arrays)
     error = spans.arrays.get("error", zeros)
@@ -61,6 +62,7 @@ def span_rows(scope: Scope, spans: Columns) -> pa.RecordBatch:
             "thread_id": (spans["thread"], spans["thread"] != 0),
             "process_id": scope.slot,
             "forward_span_id": scope.ids(spans["forward"]),
+            "gpu_seen": labels(seen, SEEN),
             **_otel_columns(scope, spans),
         },
     )
