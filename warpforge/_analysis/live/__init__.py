@@ -1,0 +1,1 @@
+"""What a running recording is doing now, for `warpforge top`. Nothing here writes."""
