@@ -6,18 +6,37 @@ import time
 import zlib
 from builtins import open  # noqa: UP029 - at shutdown, the built-in name is gone
 
-from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.layout import TraceFolder
+
+_LONGEST_PAUSE_S = 4.0
+
+
+def _first_free(folder: str, number: int) -> int:
+    """From `number` on. Numbers are taken in order, so a few looks find where they end."""
+
+    def is_taken(number: int) -> bool:
+        return os.path.lexists(os.path.join(folder, f"{number:05d}"))
+
+    stride = 1
+    while is_taken(number + stride - 1):
+        number, stride = number + stride, stride * 2
+    while stride := stride // 2:
+        if is_taken(number + stride - 1):
+            number += stride
+    return number
 
 
 def claim_number(folder: str, limit: int) -> int:
-    """Create the lowest-numbered free subfolder, and return its number."""
-    taken = set(list_folder(folder))
-    for number in range(limit):
-        if f"{number:05d}" not in taken:
-            try:
-                os.mkdir(os.path.join(folder, f"{number:05d}"))
-            except FileExistsError:
-                continue
+    """Create the next numbered subfolder, and return its number."""
+    number = lost = 0
+    while (number := _first_free(folder, number)) < limit:
+        try:
+            os.mkdir(os.path.join(folder, f"{number:05d}"))
+        except FileExistsError:
+            # Ranks that start together all want the same one, and only one gets it each round.
+            number, lost = number + 1, lost + 1
+            time.sleep(os.urandom(1)[0] / 256 * min(0.0005 * 2 ** min(lost, 20), _LONGEST_PAUSE_S))
+        else:
             return number
     raise OSError(errno.EMLINK, f"all {limit} numbers are taken")
 

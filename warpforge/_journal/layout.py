@@ -7,13 +7,14 @@ import re
 import shutil
 
 from warpforge._errors import WarpForgeError, warn
-from warpforge._journal import locks
+from warpforge._journal import liveness, locks
 from warpforge._schema.events import FORMAT
 
 RAW, COMPRESSED = ".wfj", ".wfz"
 MOST_WRITERS = 1 << 15
 REPLACEMENT = "joined"  # In a writer's folder. Once it is there, its segments are the writer's.
 _MARKER = "warpforge.json"
+SCAFFOLD = ".warpforge-"  # Starts the names of what is in a folder only while its trace is made.
 _SEGMENT = re.compile(r"([0-9]{8})\.wf[jz]")
 _DERIVED_FILE = re.compile(
     r"\.?(empty|[0-9]{5}(-[0-9]{6})?)\.(parquet|json|lease|npz)(\.\w+\.tmp)?"
@@ -36,6 +37,7 @@ class TraceFolder:
         self.path = os.path.abspath(self.given)
         self.journal = os.path.join(self.path, "journal")
         self.exports = os.path.join(self.journal, "exports")
+        self.job = os.path.join(self.journal, "job")
         self._pinned: dict[int, str] = {}
 
     def join(self, *parts: str) -> str:
@@ -71,7 +73,10 @@ class TraceFolder:
 
     def is_alive(self, slot: int) -> bool:
         """Whether the writer may yet write more."""
-        return locks.is_held(os.path.join(self.writer(slot), "alive"))
+        return liveness.is_alive(self, slot)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.join(_MARKER))
 
     def check(self) -> None:
         """Raise unless this is a trace that this version can read."""
@@ -101,19 +106,19 @@ class TraceFolder:
         """Raise if something is in the way of a new trace."""
         if os.path.lexists(self.path) and not os.path.isdir(self.path):
             raise WarpForgeError(f"{self.given} is a file: name a new or empty folder")
-        if os.path.exists(self.join(_MARKER)):
+        if self.exists():
             if not overwrite:
                 raise WarpForgeError(
                     f"{self.given} already holds a trace: name another folder, or {overwrite_hint}"
                 )
-        elif list_folder(self.path):
+        elif any(not name.startswith(SCAFFOLD) for name in list_folder(self.path)):
             raise WarpForgeError(f"{self.given} holds other files: name a new or empty folder")
 
     def create(self, *, overwrite: bool, overwrite_hint: str) -> None:
         """Make an empty trace. What is in the way is an error; a bad disk is an OSError."""
         self.check_room(overwrite=overwrite, overwrite_hint=overwrite_hint)
-        if overwrite and os.path.exists(self.join(_MARKER)):
-            self._clear()
+        if overwrite and self.exists():
+            self.clear()
         os.makedirs(self.path, exist_ok=True)
         try:
             os.mkdir(self.journal)
@@ -130,8 +135,16 @@ class TraceFolder:
             self.remove()
             raise
 
-    def _clear(self) -> None:
-        if any(self.is_alive(slot) for slot in self.slots()):
+    def _now_s(self) -> float | None:
+        """By the clock of the file system, which stamps the writers' signs of life."""
+        with contextlib.suppress(OSError):
+            os.utime(self.journal)
+            return os.stat(self.journal).st_mtime
+        return None
+
+    def clear(self) -> None:
+        """Remove the trace, unless it is being recorded."""
+        if liveness.proves_alive(self, self._now_s()):
             raise WarpForgeError(f"{self.given} is still being recorded: name another folder")
         if any(
             locks.is_held(os.path.join(self.exports, name)) for name in list_folder(self.exports)
@@ -143,6 +156,8 @@ class TraceFolder:
         """Delete the trace, but nothing else that the user keeps in its folder."""
         from warpforge._schema.tables import TABLES
 
+        if not os.path.islink(self.journal):  # First, so that no rank joins what is going.
+            shutil.rmtree(self.job, ignore_errors=True)
         for name in ("manifest", *TABLES):
             folder = self.join(name)
             if not os.path.islink(folder):

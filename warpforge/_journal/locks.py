@@ -39,20 +39,21 @@ def acquire(path: str, *, wait_s: float = 0) -> int | None:
             return descriptor
 
 
-def is_held(path: str) -> bool:
-    """Whether someone holds the lock. Works on a read-only folder.
-
-    Where the file system has no locks the answer is yes, as taking a live writer for dead is the
-    worse mistake.
-    """
+def state(path: str) -> bool | None:
+    """Whether someone holds the lock; None if the file system has none. Works if read-only."""
     try:
         descriptor = os.open(path, os.O_RDONLY | _NO_LINKS)
     except OSError:
         return False
     try:
         _lock(descriptor, shared=True)
-    except OSError:
-        return True
+    except OSError as error:
+        return True if error.errno in _BUSY else None
     finally:
         os.close(descriptor)
     return False
+
+
+def is_held(path: str) -> bool:
+    """Where the file system has no locks the answer is yes, which is the lesser mistake."""
+    return state(path) is not False
