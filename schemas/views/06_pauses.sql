@@ -1,15 +1,5 @@
--- One row for each stretch between two of a process's `windows`, in which recording was paused.
+-- One row for each stretch in which a process's GPU work was not recorded, or is no longer in the
+-- trace. `observation` says why.
 -- Columns: `process_id`, `start_ns`, `duration_ns`.
 
-select process_id, ended_ns as start_ns, resumed_ns - ended_ns as duration_ns
-from (
-    select
-        process_id,
-        start_ns as resumed_ns,
-        max(start_ns + duration_ns) over (
-            partition by process_id order by start_ns, duration_ns
-            rows between unbounded preceding and 1 preceding
-        ) as ended_ns
-    from windows
-)
-where resumed_ns > ended_ns
+select process_id, start_ns, duration_ns from observation where state <> 'observed'

@@ -1,34 +1,13 @@
 -- One row for each GPU, over the time from its first work to its last. Busy time is a union, so
 -- work that overlaps counts once. Time with no work is not idle, and no part of `duration_ns`,
--- while a launch was replayed for counting (`replay_ns`) or while recording was paused in all the
--- processes that then used the GPU (`paused_ns`).
+-- while a launch was replayed for counting (`replay_ns`) or in `device_gaps` (`paused_ns`). These are
+-- times as they were seen: `coverage` scales a sampled run's.
 -- Columns: `device`, `start_ns`, `duration_ns`, `busy_ns`, `idle_ns`, `replay_ns`, `paused_ns`.
 
-with users as materialized (
-    select device, process_id, min(start_ns) as first_ns, max(start_ns + duration_ns) as last_ns
+with extents as (
+    select device, min(start_ns) as first_ns, max(start_ns + duration_ns) as last_ns
     from gpu_work
-    group by all
-),
-extents as (
-    select device, min(first_ns) as first_ns, max(last_ns) as last_ns from users group by device
-),
-edges as (
-    select
-        process_id,
-        unnest([start_ns, start_ns + duration_ns]) as time_ns,
-        unnest([1, -1]) * is_pause as pausing,
-        unnest([1, -1]) * (1 - is_pause) as watching
-    from (
-        select process_id, start_ns, duration_ns, 1 as is_pause from pauses
-        union all
-        select process_id, start_ns, duration_ns, 0 from windows
-    )
-),
-unwatched as (
-    select device, time_ns as start_ns, lead(time_ns) over so_far as end_ns
-    from edges join users using (process_id)
-    window so_far as (partition by device order by time_ns)
-    qualify sum(pausing) over so_far > 0 and sum(watching) over so_far = 0
+    group by device
 ),
 -- Work is layer 1. A stretch counts only for the time that no lower layer covers.
 stretches as (
@@ -39,7 +18,7 @@ stretches as (
         select device, 2 as layer, replay_start_ns as start_ns, replay_start_ns + replay_ns as end_ns
         from counted_launches
         union all
-        select device, 3, start_ns, end_ns from unwatched
+        select device, 3, start_ns, start_ns + duration_ns from device_gaps
     )
     join extents using (device)
     where start_ns < last_ns and end_ns > first_ns

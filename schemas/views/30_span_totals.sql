@@ -2,7 +2,7 @@
 -- Columns: `name`, `spans`, `open_spans`, `host_ns` (of those that ended, less `replay_ns`),
 -- `kernels`, `gpu_ns` (the summed time of kernels and copies on a GPU; null if there were none),
 -- `counted` (kernels that are `counted_launches`, and so not in `gpu_ns`), `replay_ns` (for which
--- those held up the spans that ended).
+-- those held up the spans that ended). Work is as it was seen: with gaps, see `span_estimates`.
 
 with recursive own as (
     select

@@ -2,7 +2,8 @@
 -- `train_step`, `iteration`, `ProfilerStep#3` or the like. In a process with none, a step runs from
 -- the end of one iteration's last `Optimizer.step#…` annotation to the end of the next one's.
 -- Columns: `process_id`, `step` (from 0), `source` (`span` or `optimizer`), `span_id` (that span or
--- annotation), `start_ns`, `duration_ns` (null if it was not seen to end).
+-- annotation), `start_ns`, `duration_ns` (null if it was not seen to end), `is_seen` (whether all the
+-- GPU work that it launched is in the trace).
 
 with marks as materialized (
     select
@@ -11,6 +12,7 @@ with marks as materialized (
         name,
         start_ns,
         start_ns + duration_ns as end_ns,
+        gpu_seen,
         case
             when starts_with(name, 'Optimizer.step#') then 'optimizer'
             when starts_with(name, 'enumerate(DataLoader)') then 'load'
@@ -62,12 +64,17 @@ last_updates as (
     )
 ),
 found as (
-    select process_id, kind, span_id, start_ns, end_ns from outermost where kind = 'span'
+    select process_id, kind, span_id, start_ns, end_ns, gpu_seen from outermost where kind = 'span'
     union all
     select process_id, kind, span_id,
-        coalesce(lag(end_ns) over (partition by process_id order by end_ns), began_ns), end_ns
+        coalesce(lag(end_ns) over (partition by process_id order by end_ns), began_ns), end_ns, gpu_seen
     from last_updates
     join (select process_id, min(start_ns) as began_ns from spans group by all) using (process_id)
+),
+-- `gpu_seen` knows nothing of a ring, nor of the time between two annotations.
+gaps as (
+    select process_id as gap_process, start_ns as gap_ns, start_ns + duration_ns as resumed_ns
+    from pauses semi join steering using (process_id)
 )
 select
     process_id,
@@ -75,5 +82,7 @@ select
     kind as source,
     span_id,
     start_ns,
-    end_ns - start_ns as duration_ns
-from found
+    end_ns - start_ns as duration_ns,
+    coalesce(gpu_seen, 'full') = 'full' and coalesce(resumed_ns <= start_ns, true) as is_seen
+from (select *, coalesce(end_ns, 9223372036854775807) as until_ns from found) as found
+asof left join gaps on process_id = gap_process and until_ns > gap_ns

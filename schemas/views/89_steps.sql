@@ -6,7 +6,8 @@
 -- by over 20% and by over 7.5 median absolute deviations, in a process with at least five steps.
 -- Columns: `process_id`, `step`, `source`, `span_id`, `start_ns`, `duration_ns` (on the host),
 -- `elapsed_ns`, `end_ns` (these three are null for an open step), `kernels`, `busy_ns` (the union of
--- its work; null if none has a time), `is_warm_up`, `is_outlier`.
+-- its work; null if none has a time), `is_warm_up`, `is_outlier`, `is_seen`. A step that was not
+-- seen fully has only its times on the host: the four after `duration_ns` are null.
 
 with bounds as materialized (from step_bounds),
 -- One pass in launch order gives each launch its step.
@@ -15,6 +16,7 @@ placed as (
         work.process_id,
         step,
         kind = 'kernel' as is_kernel,
+        launch_ns,
         work.start_ns,
         work.start_ns + work.duration_ns as end_ns
     from (
@@ -31,6 +33,7 @@ totals as (
         step,
         count(*) filter (is_kernel) as kernels,
         sum(greatest(new_ns, 0)) filter (end_ns is not null)::bigint as busy_ns,
+        if(min(start_ns) - min(launch_ns) > 1000000, min(start_ns), null) as queued_until_ns,
         max(end_ns) as done_ns
     from (
         select *, end_ns - greatest(start_ns, max(end_ns) over (
@@ -52,9 +55,14 @@ ended as (
 timed as (
     select
         *,
-        end_ns - greatest(start_ns, lag(end_ns) over (partition by process_id order by step))
-            as elapsed_ns
+        if(is_seen, end_ns - greatest(
+            start_ns,
+            lag(end_ns) over in_order,
+            -- What it waited behind was not seen.
+            if(lag(not is_seen and done_ns is null) over in_order, queued_until_ns, null)
+        ), null) as elapsed_ns
     from ended
+    window in_order as (partition by process_id order by step)
 ),
 judged as (
     select
@@ -73,13 +81,14 @@ select
     start_ns,
     duration_ns,
     elapsed_ns,
-    end_ns,
-    coalesce(kernels, 0) as kernels,
-    busy_ns,
+    if(is_seen, judged.end_ns, null) as end_ns,
+    if(is_seen, coalesce(kernels, 0), null) as kernels,
+    if(is_seen, judged.busy_ns, null) as busy_ns,
     bool_and(step = 0 or (elapsed_ns > 1.5 * median_ns) is true) over (
         partition by process_id order by step
     ) as is_warm_up,
     not is_warm_up and timed_steps >= 5
         and (elapsed_ns - median_ns > greatest(0.2 * median_ns, 7.5 * deviation_ns)) is true
-        as is_outlier
+        as is_outlier,
+    is_seen
 from judged

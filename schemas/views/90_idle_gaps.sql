@@ -14,25 +14,10 @@ with users as materialized (
     from gpu_work
     group by all
 ),
-window_edges as (
-    select
-        process_id,
-        unnest([start_ns, start_ns + duration_ns]) as time_ns,
-        unnest([1, -1]) * is_pause as pausing,
-        unnest([1, -1]) * (1 - is_pause) as watching
-    from (
-        select process_id, start_ns, duration_ns, 1 as is_pause from pauses
-        union all
-        select process_id, start_ns, duration_ns, 0 from windows
-    )
-),
 -- As in gpu_busy, these are neither busy nor idle.
 unjudged as (
-    select device, process_id, time_ns as start_ns, lead(time_ns) over so_far as end_ns,
-        null::bigint as span_id
-    from window_edges join users using (process_id)
-    window so_far as (partition by device order by time_ns)
-    qualify sum(pausing) over so_far > 0 and sum(watching) over so_far = 0 and end_ns > start_ns
+    select device, process_id, start_ns, start_ns + duration_ns as end_ns, null::bigint as span_id
+    from device_gaps
     union all
     select device, process_id, replay_start_ns, replay_start_ns + replay_ns, span_id
     from counted_launches

@@ -3,7 +3,8 @@
 -- the mean of the others less that is how long they waited for it. No common clock is needed.
 -- Where no collectives can be matched, a rank is late by how much longer than the others' median its
 -- kernels ran. With several steps, the first and what lies outside them are left out. A straggler
--- is late by twice the others' mean, and beyond that mean by 5% of `judged_ns`.
+-- is late by twice the others' mean, and beyond that mean by 5% of `judged_ns`. Where there are
+-- gaps, only steps that were seen fully count; with none, only the kernels' share of the time does.
 -- Columns: `process_id`, `rank`, `steps` (in `step_bounds`), `basis` (`collectives` or
 -- `busy_time`), `collectives` (that were matched), `last_arrivals` (at which it came last),
 -- `late_ns`, `judged_ns` (the time that was looked at), `is_straggler`.
@@ -18,8 +19,20 @@ bounds as materialized (
     select *, count(*) over (partition by process_id) as steps
     from step_bounds semi join ranked using (process_id)
 ),
+gapped as materialized (
+    select process_id, observed_ns, expired_ns > 0 as has_expired
+    from coverage semi join ranked using (process_id) semi join steering using (process_id)
+    where observed_ns <> represented_ns + paused_ns + expired_ns
+),
+stepped as materialized (
+    select process_id from bounds
+    group by process_id
+    having count(*) > 1 and count(*) filter (step > 0 and is_seen) > 0
+),
 judged as materialized (
-    select work.* exclude (launch_ns), if(steps > 1, step, 0) as step
+    select
+        work.* exclude (launch_ns),
+        if(work.process_id in (select process_id from stepped), step, 0) as step
     from (
         select process_id, name, start_ns, duration_ns, correlation_id,
             coalesce(call_start_ns, start_ns) as launch_ns,
@@ -29,19 +42,36 @@ judged as materialized (
         where kind = 'kernel'
     ) as work
     asof left join bounds on work.process_id = bounds.process_id and launch_ns >= bounds.start_ns
-    where work.process_id not in (select process_id from bounds where steps > 1)
-        or step > 0 and (launch_ns - bounds.start_ns < bounds.duration_ns or bounds.source = 'optimizer')
+    where work.process_id not in (select process_id from stepped)
+        or step > 0 and is_seen and (launch_ns - bounds.start_ns < bounds.duration_ns or bounds.source = 'optimizer')
+),
+-- Each rank's steps are counted from what a ring has left of it. There, steps are the same if
+-- their last collectives end together, which does need clocks that agree to a fifth of a step.
+endings as (
+    select process_id, step, max(start_ns + duration_ns) as done_ns
+    from judged
+    where communicates and (step > 0 or process_id not in (select process_id from gapped))
+    group by process_id, step
+),
+rounds as (
+    select
+        process_id,
+        step,
+        if(has_holes, sum(if(since_ns > usual_ns / 5, 1, 0)) over (order by done_ns), step) as round
+    from (select *, done_ns - lag(done_ns) over (order by done_ns) as since_ns from endings)
+    cross join (select median(duration_ns) as usual_ns from bounds)
+    cross join (select count(*) filter (has_expired) > 0 as has_holes from gapped)
 ),
 numbered as (
     select
         process_id,
-        step,
+        round,
         name,
         duration_ns,
         row_number() over (namesakes order by correlation_id, start_ns) as number,
         -- A profiler may start between two collectives. Unequal counts give that away.
         if(is_imported, count(*) over namesakes, null) as out_of
-    from judged join ranked using (process_id)
+    from judged join ranked using (process_id) join rounds using (process_id, step)
     where communicates
     window namesakes as (partition by process_id, step, name)
 ),
@@ -54,7 +84,7 @@ arrivals as (
             as waited_ns
     from numbered
     where duration_ns is not null
-    window collective as (partition by step, name, number, out_of)
+    window collective as (partition by round, name, number, out_of)
     qualify count(*) over collective > 1
 ),
 by_collectives as (
@@ -66,12 +96,13 @@ by_collectives as (
     from arrivals
     group by process_id
 ),
-by_work as (
+by_step as (
     select
         process_id,
-        count(distinct step) as parts,
-        sum(if(communicates, 0, greatest(new_ns, 0))) / parts as busy_ns,
-        max(start_ns + duration_ns) - min(start_ns) as judged_ns
+        step,
+        sum(if(communicates, 0, greatest(new_ns, 0))) as work_ns,
+        min(start_ns) as first_ns,
+        max(start_ns + duration_ns) as last_ns
     from (
         select *, start_ns + duration_ns - greatest(start_ns, max(start_ns + duration_ns) over (
             partition by process_id, communicates order by start_ns
@@ -80,6 +111,20 @@ by_work as (
         from judged
         where start_ns is not null
     )
+    group by process_id, step
+),
+by_work as (
+    select
+        process_id,
+        -- With gaps and no steps, ranks were seen for unequal times, so a part is a second.
+        if(max(step) = 0, coalesce(max(observed_ns) / 1e9, 1), count(*)) as parts,
+        sum(work_ns) / nullif(parts, 0) as busy_ns,
+        case
+            when max(observed_ns) is null then max(last_ns) - min(first_ns)
+            when max(step) = 0 then max(observed_ns)
+            else sum(last_ns - first_ns)::bigint
+        end as judged_ns
+    from by_step left join gapped using (process_id)
     group by process_id
 ),
 lateness as (

@@ -1,7 +1,7 @@
 -- The chain of host stretches, kernels, copies and waits that fixes the length of each of `steps`.
 -- Followed back from the step's end, it stays on the GPU as far as work that was waiting for its own
 -- launch, and then on the host as far as a call that was waiting for the GPU. A step's segments
--- follow one another, and add up to its `elapsed_ns`. An open step has none.
+-- follow one another, and add up to its `elapsed_ns`. An open or partly seen step has none.
 -- Columns: `process_id`, `step`, `segment` (from 0), `kind` (`host`, `kernel`, `copy` or `wait`),
 -- `name` (of the kernel or the copy's direction; else of the work or call that it leads up to),
 -- `start_ns`, `duration_ns`, `span_id`, `kernel_id` (that runs, or that the segment leads up to).

@@ -2,7 +2,8 @@
 -- start until its spans and their GPU work are done, and is split three ways. `gpu_ns`: work that
 -- was launched in its spans ran, a shared batch's in full. `waiting_ns`: none of the spans that do
 -- its work was open, or its GPU ran other work. `host_ns`: the rest. All four are null while a span
--- is open, and `gpu_ns` is null too if the trace has no GPU work at all.
+-- is open, and `gpu_ns` is null too if the trace has no GPU work at all. A request with
+-- `partial_spans`, or that was queued behind unseen work, has its latency, but no split or `kernels`.
 -- Columns: `span_id`, `process_id` and `name` (of its first span), `otel_trace_id`, `start_ns`,
 -- `latency_ns`, `waiting_ns`, `host_ns`, `gpu_ns`, `kernels`, `batches` (spans that serve it as a
 -- remote child or by a link). Ids are taken out of `name`: `request 7` is `request`, and
@@ -38,7 +39,12 @@ parts as materialized (
     select
         *,
         if(duration_ns is null, null, greatest(start_ns + duration_ns, done_ns)) as end_ns,
-        coalesce(otel_trace_id, span_id::varchar) as family
+        coalesce(otel_trace_id, span_id::varchar) as family,
+        span_id in (select span_id from partial_spans) or exists (
+            from device_windows as edge
+            where is_queued and edge.process_id = serving.process_id
+                and serving.start_ns >= edge.start_ns and serving.start_ns < from_ns
+        ) as is_partial
     from serving left join own_work using (span_id)
 ),
 -- How long each span's device was busy with anyone's work, from its running total at both ends.
@@ -99,7 +105,8 @@ totals as (
         sum(greatest(new_ns, 0)) filter (works) as served_ns,
         coalesce(sum(gpu_ns), 0) as own_ns,
         coalesce(sum(busy_ns - gpu_ns), 0) as others_ns,
-        coalesce(sum(kernels), 0)::bigint as kernels,
+        bool_or(is_partial) as has_gap,
+        if(has_gap, null, coalesce(sum(kernels), 0))::bigint as kernels,
         count(*) filter (relation <> 'own') as batches
     from (
         select *, end_ns - greatest(start_ns, max(end_ns) over (
@@ -113,7 +120,7 @@ totals as (
 split as (
     select
         *,
-        if(latency_ns is null, null, least(own_ns, served_ns))::bigint as running_ns,
+        if(latency_ns is null or has_gap, null, least(own_ns, served_ns))::bigint as running_ns,
         (served_ns - running_ns - least(greatest(others_ns, 0), served_ns - running_ns))::bigint
             as host_ns
     from totals

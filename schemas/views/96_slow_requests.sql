@@ -1,6 +1,6 @@
 -- Three rows for each name in `requests` that has slow ones, which set those against typical ones.
 -- Slow requests are those at or above the 99th percentile, and above the median; typical ones lie
--- between the quartiles. The part with the largest `extra_ns` comes first.
+-- between the quartiles. The part with the largest `extra_ns` comes first. Only requests with a split count.
 -- Columns: `name`, `part` (`waiting`, `host` or `gpu`), `slow_requests`, `typical_ns` and `slow_ns`
 -- (means), `extra_ns` (their difference), `share` (of the difference in latency; it can be negative),
 -- `slowest_span_id` and `slowest_trace_id` (of the slowest request, as in `requests`).
@@ -12,7 +12,7 @@ with judged as (
         latency_ns >= marks[4] and latency_ns > marks[2] as is_slow,
         not is_slow and latency_ns between marks[1] and marks[3] as is_typical
     from requests
-    where latency_ns is not null
+    where host_ns is not null
 ),
 compared as (
     select

@@ -1,6 +1,7 @@
 -- One row for each process and GPU that ran operators with known FLOPs: its
 -- [model FLOP utilisation](operators.md#model-flop-utilisation). It covers the steps after warm-up,
--- or with none, the time from the first kernel to the last. Pauses are left out.
+-- or with none, the time from the first kernel to the last. Gaps, and steps that were not seen
+-- fully, are left out.
 -- Columns: `process_id`, `device`, `steps` (null with none), `duration_ns`, `flops`, `flop_per_s`,
 -- `peak_flop_per_s` (for this mix of precisions; null if over 1% of the FLOPs have no peak),
 -- `peak_source` (`data sheet`, `measured`, `import` or `mixed`), `utilization` (from 0 to 1),
@@ -65,7 +66,7 @@ users as materialized (select distinct process_id from work),
 bounds as materialized (from step_bounds where process_id in (from users)),
 placed as materialized (
     select
-        kernel_id, ran.process_id, device, ran.start_ns, ran.duration_ns,
+        kernel_id, ran.process_id, device, ran.start_ns, ran.duration_ns, launch_ns,
         if(launch_ns - bounds.start_ns < bounds.duration_ns, step, null) as step
     from (
         select kernel_id, process_id, device, start_ns, duration_ns, coalesce(call_ns, start_ns) as launch_ns
@@ -81,20 +82,30 @@ busy as materialized (
     select
         process_id, device, step, "precision", sum(flops::double) as flops,
         min(start_ns) as first_ns, max(start_ns + duration_ns) as last_ns,
-        sum(duration_ns) as kernels_ns, sum(gpu_ns) as known_ns
+        min(launch_ns) as launched_ns, sum(duration_ns) as kernels_ns, sum(gpu_ns) as known_ns
     from placed left join (select * exclude (process_id) from work) using (kernel_id)
     group by all
 ),
 ended as (
-    select process_id, step, start_ns,
+    select process_id, step, start_ns, is_seen, done_ns, queued_until_ns,
         max(greatest(start_ns + duration_ns, done_ns)) over (partition by process_id order by step) as to_ns
     from bounds
-    left join (select process_id, step, max(last_ns) as done_ns from busy group by all) using (process_id, step)
+    left join (
+        select process_id, step, max(last_ns) as done_ns,
+            if(min(first_ns) - min(launched_ns) > 1000000, min(first_ns), null) as queued_until_ns
+        from busy group by process_id, step
+    ) using (process_id, step)
     where duration_ns is not null
 ),
 timed as (
-    select *, greatest(start_ns, lag(to_ns) over (partition by process_id order by step)) as from_ns
+    select *, greatest(
+        start_ns,
+        lag(to_ns) over in_order,
+        if(lag(not is_seen and done_ns is null) over in_order, queued_until_ns, null)
+    ) as from_ns
     from ended
+    window in_order as (partition by process_id order by step)
+    qualify is_seen
 ),
 steady as materialized (
     from (
@@ -109,8 +120,11 @@ stretches as (
     select process_id, null, min(first_ns), max(last_ns) from busy anti join steady using (process_id)
     group by process_id
 ),
+-- Seen work can run on into a gap between sampled windows, so those are not simply taken off.
+sampled as (select process_id, observed_ns from coverage where scale > 1),
 periods as (
-    select process_id, nullif(count(step), 0) as step_count, sum(watched_ns)::bigint as duration_ns
+    select process_id, nullif(count(step), 0) as step_count,
+        coalesce(if(count(step) = 0, max(observed_ns), null), sum(watched_ns))::bigint as duration_ns
     from (
         select
             stretches.process_id,
@@ -119,10 +133,11 @@ periods as (
                 least(to_ns, start_ns + duration_ns) - greatest(from_ns, start_ns)
             ) filter (start_ns is not null), 0) as watched_ns
         from stretches
-        left join pauses
+        left join (from pauses anti join sampled using (process_id)) as pauses
             on pauses.process_id = stretches.process_id and start_ns < to_ns and start_ns + duration_ns > from_ns
         group by stretches.process_id, step, from_ns, to_ns
     )
+    left join sampled using (process_id)
     group by process_id
 ),
 totals as (

@@ -25,21 +25,7 @@ _REPLAYS = f"""
 select device, replay_start_ns, replay_start_ns + replay_ns, {_REPLAY}::bigint
 from counted_launches where replay_ns is not null and device is not null
 """
-_PAUSES = f"""
-with edges as (
-    select process_id, unnest([start_ns, start_ns + duration_ns]) as time_ns,
-        unnest([1, -1]) * is_pause as pausing, unnest([1, -1]) * (1 - is_pause) as watching
-    from (
-        select process_id, start_ns, duration_ns, 1 as is_pause from pauses
-        union all
-        select process_id, start_ns, duration_ns, 0 from windows
-    )
-)
-select device, time_ns, lead(time_ns) over so_far as end_ns, {_PAUSE}::bigint
-from edges join (select distinct device, process_id from gpu_work) using (process_id)
-window so_far as (partition by device order by time_ns)
-qualify sum(pausing) over so_far > 0 and sum(watching) over so_far = 0 and end_ns > time_ns
-"""
+_PAUSES = f"select device, start_ns, start_ns + duration_ns, {_PAUSE}::bigint from device_gaps"
 
 
 def _covered_ns(starts: Array, ends: Array) -> int:

@@ -96,6 +96,7 @@ class Facts:
         self, *, alive: bool, unconfirmed: int, waiting_salt: int = 0
     ) -> dict[str, list[Row]]:
         """The rows that more events could still change."""
+        alive = alive or self.end.get("ending") == "running"  # As a dump ends a live writer.
         losses = self._salt_losses(self.stray_salt + (0 if alive else waiting_salt))
         if self.bad_timestamps:
             detail = "these kernels or copies have no usable time (see `logs` for forced flushes)"

@@ -36,6 +36,8 @@ select * replace (
 )
 from ({1})
 """
+# A trace that is given other windows must lose these, which would shift and scale them again.
+STEERED = ("steering", "window_work")
 # What is left out must not pass for idle time. So the GPU counts as observed from the start of
 # each chosen span until it and its work have ended, and only while no other work of it runs.
 _WINDOWS = f"""
@@ -56,6 +58,11 @@ stretches as (
     where not coalesce({{in_spans}}, false)
     union all
     select process_id, start_ns, start_ns + duration_ns, 'other' from pauses
+    where process_id not in (select process_id from device_windows)
+    union all
+    select process_id, start_ns, start_ns + duration_ns, 'other'
+    from (select * exclude (process_id) from device_gaps)
+    join (select distinct process_id, device from device_windows) using (device)
 ),
 edges as (
     select process_id, layer, unnest([start_ns, end_ns]) as time_ns, unnest([1, -1]) as change
@@ -182,6 +189,8 @@ def narrowed(
         for table, query in queries.items():
             if whole._files[table] or table == "windows":
                 keep_rows(source, part, table, query.format(**conditions))
+    if window.span_ids is not None:
+        part._files |= {table: {} for table in STEERED}
     if not any(part._files[table] for table in ("kernels", "copies", "api_calls", "spans")):
         part.close()
         raise WarpForgeError(f"{whole._folder.given} has nothing in the part chosen: {part._part}")

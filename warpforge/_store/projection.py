@@ -148,7 +148,8 @@ class Projection:
         }
 
     def _last_time(self) -> int:
-        return self._coverage.last_time(self.facts.last_seen, has_ended=bool(self.facts.end))
+        has_ended = self.facts.end.get("ending", "running") != "running"
+        return self._coverage.last_time(self.facts.last_seen, has_ended=has_ended)
 
     def _span_rows(self, scope: Scope, records: Columns) -> pa.RecordBatch:
         starts = records["time"].astype("i8")

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from warpforge._store.narrowing import keep_rows
+from warpforge._store.narrowing import STEERED, keep_rows
 from warpforge._store.part_reading import extremes, opened, values
 from warpforge._store.trace import Trace
 
@@ -15,6 +15,16 @@ _MIDDLES = (
     np.arange(STRETCHES) + 0.45 + np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) % 1 / 10
 ) / STRETCHES
 Stretch = tuple[int, int]
+# When all that a process did on its GPUs is known.
+_KNOWN = """
+select start_ns, duration_ns, process_id from observation
+where state = 'observed' and process_id not in (select process_id from device_windows)
+union all
+select max(from_ns), min(to_ns) - max(from_ns), process_id from device_windows
+group by process_id, start_ns having max(from_ns) < min(to_ns)
+union all
+select 0, 1::bigint << 62, process_id from processes anti join windows using (process_id)
+"""
 
 
 def kernel_rows(trace: Trace) -> dict[str, int]:
@@ -91,16 +101,14 @@ def thinned(whole: Trace, kernels: int) -> Trace | None:
             select greatest(start_ns, first_ns) as start_ns,
                 least(start_ns + duration_ns, last_ns) - greatest(start_ns, first_ns)
                     as duration_ns,
-                closed, observer, process_id
-            from (
-                from windows union all
-                select 0, 1::bigint << 62, true, null, process_id
-                from processes anti join windows using (process_id)
-            ), (values {", ".join(map(str, stretches))}) as chosen(first_ns, last_ns)
+                true as closed, null::varchar as observer, process_id
+            from ({_KNOWN}) as known(start_ns, duration_ns, process_id),
+                (values {", ".join(map(str, stretches))}) as chosen(first_ns, last_ns)
             where start_ns < last_ns and start_ns + duration_ns > first_ns""",
     }
     for table, query in queries.items():
         keep_rows(whole, part, table, query)
+    part._files |= {table: {} for table in STEERED}
     _keep_spans(
         whole,
         part,

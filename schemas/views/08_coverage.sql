@@ -1,0 +1,69 @@
+-- One row for each process that was observed or steered. What was seen of it in `observed_ns` stands
+-- for `represented_ns`, which adds the gaps between sampled windows, but neither `paused_ns` nor
+-- `expired_ns`. So a sum over its kernels, times `scale`, is an estimate for that time. `scale` is 1
+-- without sampling, and null if sampling gave it no window.
+-- Columns: `process_id`, `window_count`, `observed_ns`, `represented_ns`, `paused_ns`, `expired_ns`,
+-- `scale`, and from `steering`, `sampled_share`, `window_ns`, `period_ns` and `stays_attached`.
+
+with sums as (
+    select
+        process_id,
+        count(*) filter (state = 'observed') as window_count,
+        sum(if(state = 'observed', duration_ns, 0))::bigint as open_ns,
+        sum(if(state = 'sampling', duration_ns, 0))::bigint as skipped_ns,
+        sum(if(state = 'paused', duration_ns, 0))::bigint as paused_ns,
+        sum(if(state = 'expired', duration_ns, 0))::bigint as expired_ns
+    from observation
+    group by process_id
+),
+margins as (
+    select
+        process_id,
+        sum(to_ns - end_ns) as overhang_ns,
+        sum(from_ns - start_ns) as blind_ns,
+        sum(if(is_queued, from_ns - start_ns, 0)) as queued_ns,
+        sum(coalesce(first_ns, end_ns) - from_ns) as first_rest_ns,
+        sum(to_ns - coalesce(last_ns, to_ns)) as last_rest_ns,
+        count(*) - count(first_ns) as empty_windows
+    from device_windows
+    group by process_id, device
+),
+-- Windows fall anywhere in the program's rhythm, so on average they begin as they end: with as much
+-- of a rest, and as much work left over. That says how much of the blind time went on unseen work.
+shifts as (
+    select
+        process_id,
+        avg(overhang_ns - least(blind_ns, greatest(
+            queued_ns,
+            if(empty_windows > 0, overhang_ns, blind_ns + first_rest_ns - last_rest_ns)
+        ))) as shift_ns
+    from margins
+    group by process_id
+),
+settings as (
+    select
+        process_id,
+        max(sampled_share) as sampled_share,
+        max(window_ns) as window_ns,
+        max(period_ns) as period_ns,
+        min(stays_attached) as stays_attached
+    from steering
+    group by process_id
+),
+times as (
+    select *, open_ns + if(skipped_ns > 0, coalesce(round(shift_ns)::bigint, 0), 0) as observed_ns
+    from sums left join shifts using (process_id) left join settings using (process_id)
+)
+select
+    process_id,
+    window_count,
+    observed_ns,
+    open_ns + skipped_ns as represented_ns,
+    paused_ns,
+    expired_ns,
+    if(skipped_ns > 0, greatest(open_ns + skipped_ns, observed_ns) / nullif(observed_ns, 0), 1) as scale,
+    sampled_share,
+    window_ns,
+    period_ns,
+    stays_attached
+from times
