@@ -32,6 +32,7 @@ if _typing.TYPE_CHECKING:
     from warpforge._capture.span_processor import SpanProcessor
     from warpforge._profilers.config import ProfileConfig
     from warpforge._profilers.profiling import profile
+    from warpforge._store.fleet.dataset import Fleet, open_fleet
     from warpforge._store.subscription import Subscription
     from warpforge._store.trace import Trace, open
     from warpforge._tracing import trace
@@ -40,6 +41,7 @@ __all__ = [
     "Backend",
     "Context",
     "Device",
+    "Fleet",
     "Launch",
     "LogHandler",
     "ProfileConfig",
@@ -59,6 +61,7 @@ __all__ = [
     "external_id",
     "include_dir",
     "open",
+    "open_fleet",
     "profile",
     "run_campaign",
     "salt_ptx",
@@ -91,6 +94,8 @@ _HOMES = {
     "trace": "_tracing",
     "Trace": "_store.trace",
     "open": "_store.trace",
+    "Fleet": "_store.fleet.dataset",
+    "open_fleet": "_store.fleet.dataset",
 }
 
 if not _typing.TYPE_CHECKING:

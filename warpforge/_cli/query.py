@@ -1,12 +1,22 @@
 """`warpforge query`."""
 
+import contextlib
 import enum
+import re
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warpforge._cli.arguments import TracePath, open_trace
+from warpforge._cli.arguments import open_trace
+from warpforge._cli.terminal import progress_bar, say
+from warpforge._errors import WarpForgeError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_JOIN_ON_ID = re.compile(r"\b(using|on)\b[^)]{0,80}?(_id|\bdevice)\b", re.IGNORECASE)
 
 
 class Format(enum.StrEnum):
@@ -15,21 +25,72 @@ class Format(enum.StrEnum):
     json = "json"
 
 
+class Engine(enum.StrEnum):
+    duckdb = "duckdb"
+    spark = "spark"
+
+
+@contextlib.contextmanager
+def _answer(
+    location: str, sql: str, engine: Engine, master: str | None, *, skip_unreadable: bool
+) -> Iterator["pa.RecordBatchReader"]:
+    from warpforge._store.fleet.catalogue import Catalogue
+    from warpforge._store.fleet.finding import is_one_trace
+
+    if engine is Engine.duckdb and is_one_trace(location):
+        with open_trace(location) as opened, opened._stream(sql) as batches:
+            yield batches
+        return
+    with progress_bar("Opening the runs") as progress:
+        catalogue = Catalogue(location, skip_unreadable=skip_unreadable, progress=progress)
+    with catalogue:
+        if catalogue.is_fleet and _JOIN_ON_ID.search(sql) and not re.search(r"(?i)\brun\b", sql):
+            say("ids are unique only within a run: join on `run` too, as in using (run, span_id)")
+        if engine is Engine.spark:
+            from warpforge._spark.engine import stream
+
+            with stream(catalogue, sql, master) as batches:
+                yield batches
+        else:
+            from warpforge._store.fleet.dataset import Fleet
+
+            with Fleet(catalogue) as fleet, fleet._stream(sql) as batches:
+                yield batches
+
+
 def query(
-    trace: TracePath,
+    trace: Annotated[
+        str,
+        typer.Argument(
+            metavar="TRACE", help="A trace's folder or s3:// URL, or one with many traces in it."
+        ),
+    ],
     sql: Annotated[str, typer.Argument(metavar="SQL", help="DuckDB SQL over tables and views.")],
     output_format: Annotated[
         Format, typer.Option("--format", help="json prints one array of objects.")
     ] = Format.table,
+    engine: Annotated[Engine, typer.Option(help="What runs the query.")] = Engine.duckdb,
+    master: Annotated[
+        str | None, typer.Option(metavar="URL", help="Spark's master, such as spark://host:7077.")
+    ] = None,
+    skip_unreadable: Annotated[
+        bool,
+        typer.Option("--skip-unreadable", help="Of many runs, leave out any that will not open."),
+    ] = False,
 ) -> None:
-    """Run SQL over a trace.
+    """Run SQL over a trace, or over many.
+
+    The traces at any depth of a folder or a bucket are one dataset. Each table and view then has
+    the columns run, commit and host, and the table `runs` lists them.
 
     The table format shows up to 1,000 rows. In CSV, text that a spreadsheet would take for a
     formula gets a leading apostrophe; JSON gives every value exactly.
     """
+    if master is not None and engine is not Engine.spark:
+        raise WarpForgeError("--master is for Spark: add --engine spark")
     from warpforge._cli import query_output
 
-    with open_trace(trace) as opened, opened._stream(sql) as batches:
+    with _answer(trace, sql, engine, master, skip_unreadable=skip_unreadable) as batches:
         if not batches.schema.names and output_format is not Format.json:
             return
         if output_format is Format.table:

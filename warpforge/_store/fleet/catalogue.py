@@ -1,30 +1,41 @@
 """The runs of a fleet, and their files. Both engines read a fleet through this."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warpforge import _threads
-from warpforge._errors import WarpForgeError
-from warpforge._store.bucket import is_url
-from warpforge._store.fleet.finding import ITSELF, find_runs
+from warpforge._errors import WarpForgeError, warn
+from warpforge._store.arrays import arrow_schema
+from warpforge._store.bucket import BucketError, is_url
+from warpforge._store.fleet.finding import ITSELF, as_text, find_runs
 from warpforge._store.projector import Progress, no_progress
 from warpforge._store.trace import Trace
 
 PARTITION_COLUMNS = ("run", "commit", "host")
+BUCKET_WORKERS = 16
 _COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA")
 _BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 _PROCESS_COLUMNS = ["process_id", "role", "command", "host", "rank", "start_ns", "duration_ns"]
 _PROCESS_COLUMNS += ["ending", "git_commit", "git_branch", "ci"]
 
 Row = dict[str, Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Partition(NamedTuple):
+    run: str
+    commit: str | None
+    host: str | None
 
 
 class File(NamedTuple):
@@ -36,12 +47,13 @@ class File(NamedTuple):
     is_mixed: bool  # Its rows are of several hosts, so each has `Run.hosts[process_id]`.
 
 
-def decode(content: bytes, columns: Sequence[str], labels: Sequence[str] = ()) -> pa.Table:
-    """Some columns of a part, on this thread. Those in `labels` stay dictionaries."""
+def _decode(content: bytes, schema: pa.Schema) -> pa.Table:
+    """On this thread alone, as several files are read at once."""
     copy = pa.allocate_buffer(len(content))  # As in `parts.decode`.
     memoryview(copy).cast("B")[:] = content
+    labels = [field.name for field in schema if pa.types.is_dictionary(field.type)]
     file = pq.ParquetFile(pa.BufferReader(copy), read_dictionary=labels or None, pre_buffer=False)
-    return file.read(columns, use_threads=False)
+    return file.read(schema.names, use_threads=False)
 
 
 def _ci_variables(process: Row) -> Row:
@@ -83,24 +95,42 @@ class Run:
             found.append(File(path, sha256, self.name, self.commit, host, is_mixed=not slot))
         return found
 
+    def partitions(self) -> list[Partition]:
+        """A row may be of no known host."""
+        return [Partition(self.name, self.commit, host) for host in {*self.hosts.values(), None}]
+
+    def failure(self, reason: object) -> WarpForgeError:
+        quoted = self.name.replace("'", "''")
+        return WarpForgeError(
+            f"the run {self.name} cannot be read: {reason}. A query with "
+            f"`where run <> '{quoted}'` does not read it"
+        )
+
     def read(self, file: File) -> bytes:
         """Its bytes, checked against its hash."""
         return self.trace._checked(file.path, file.sha256)
 
-    def decode(self, file: File, columns: Sequence[str], labels: Sequence[str] = ()) -> pa.Table:
+    def _decode(self, path: str, sha256: str, schema: pa.Schema) -> pa.Table:
         try:
-            table = decode(self.read(file), columns, labels)
+            table = _decode(self.trace._checked(path, sha256), schema)
         except (OSError, KeyError, pa.ArrowException) as error:
-            raise self.trace._damaged(file.path) from error
-        if table.column_names != list(columns):
-            raise self.trace._damaged(file.path)
+            raise self.trace._damaged(path) from error
+        if table.schema != schema:  # DuckDB would take its buffers for what was promised.
+            raise self.trace._damaged(path)
         return table
+
+    def decode(self, file: File, schema: pa.Schema) -> pa.Table:
+        """Only the columns of `schema`."""
+        try:
+            return self._decode(file.path, file.sha256, schema)
+        except WarpForgeError as error:
+            raise self.failure(error) from error
 
     def rows(self, table: str, columns: Sequence[str]) -> list[Row]:
         """For the small tables."""
-        paths = self.trace._files[table].items()
-        files = (File(path, sha256, self.name, None, None, True) for path, sha256 in paths)
-        return [row for file in files for row in self.decode(file, columns).to_pylist()]
+        schema = pa.schema([arrow_schema(table).field(name) for name in columns])
+        files = self.trace._files[table].items()
+        return [row for file in files for row in self._decode(*file, schema).to_pylist()]
 
 
 @dataclass(frozen=True)
@@ -118,48 +148,49 @@ class Catalogue:
         self.location = location
         found = find_runs(location)
         self.is_fleet = ITSELF not in found
-        self.runs: list[Run] = []
-        self.unreadable: list[Unreadable] = []
-        try:
-            for done, run in enumerate(self._open(found, progress), 1):
-                if isinstance(run, Run):
-                    self.runs.append(run)
-                else:
-                    self.unreadable.append(run)
-                progress(done, len(found))
-            if self.unreadable and not skip_unreadable:
-                raise WarpForgeError(self._refusal())
-        except BaseException:
-            self.close()
-            raise
+        done = itertools.count(1)
 
-    def _open(self, found: dict[str, str], progress: Progress) -> Iterator[Run | Unreadable]:
-        def one(name: str) -> Run | Unreadable:
+        def open_one(name: str) -> Run | Unreadable:
             try:
                 return Run(name, found[name])
+            except BucketError:
+                raise  # It is not this run's fault, and the others would wait as long.
             except (WarpForgeError, OSError) as error:
-                return Unreadable(name, str(error))
-
-        if not self.is_fleet:
-            name = os.path.basename(os.path.abspath(self.location))
-            yield Run(name, self.location, progress)
-        elif is_url(self.location):  # The time goes in waiting for the server.
-            pool = _threads.pool("runs", 16)
-            try:
-                yield from pool.map(one, found)
+                return Unreadable(name, str(error).encode(errors="backslashreplace").decode())
             finally:
-                pool.shutdown(cancel_futures=True)
+                progress(next(done), len(found))
+
+        if self.is_fleet:
+            opened = self.map(open_one, found)
         else:
-            yield from map(one, found)
+            opened = [Run(as_text(os.path.basename(os.path.abspath(location))), location, progress)]
+        self.runs = [run for run in opened if isinstance(run, Run)]
+        self.unreadable = [run for run in opened if isinstance(run, Unreadable)]
+        if self.unreadable and not (skip_unreadable and self.runs):
+            self.close()
+            raise WarpForgeError(self._refusal())
+        for run in self.unreadable:
+            warn(f"the run {run.name} is left out: {run.error}")
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """On threads for a bucket, where the time goes in waiting for the server."""
+        if not is_url(self.location):
+            return list(map(function, items))
+        pool = _threads.pool("runs", BUCKET_WORKERS)
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _refusal(self) -> str:
         first, *others = self.unreadable
         names = ", ".join(run.name for run in others[:5]) + (", …" if len(others) > 5 else "")
-        return (
-            f"the run {first.name} cannot be read: {first.error}. "
-            + (f"Nor can {len(others):,} more ({names}). " if others else "")
-            + "To go on without, give --skip-unreadable, or in Python skip_unreadable=True"
-        )
+        sentences = [f"the run {first.name} cannot be read: {first.error}"]
+        if others:
+            sentences.append(f"Nor can {len(others):,} more ({names})")
+        if self.runs:
+            sentences.append("--skip-unreadable, or skip_unreadable=True, reads the rest")
+        return ". ".join(sentences)
 
     def files(self, table: str) -> list[File]:
         return [file for run in self.runs for file in run.files(table)]

@@ -4,27 +4,35 @@ import os
 from collections import deque
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import TABLES
-from warpforge._store.bucket import is_url
+from warpforge._store.bucket import Bucket, is_url
 
 _MARKER = "warpforge.json"
 _OWN_FOLDERS = {"journal", "manifest", "vendor", *TABLES}
 ITSELF = "."
 
 
+def is_one_trace(location: str) -> bool:
+    """Or else nothing that could hold traces, which opening it as one will say."""
+    if is_url(location):
+        return Bucket(location).read(_MARKER) is not None
+    return _is_trace(location) or not os.path.isdir(location)
+
+
 def find_runs(location: str) -> dict[str, str]:
     """Where each run is, by its name, in order. A trace is its own only run, named ITSELF."""
+    if is_one_trace(location):
+        return {ITSELF: location}
     found = _in_bucket(location) if is_url(location) else _in_folder(location)
     if not found:
         raise WarpForgeError(
-            f"{location} is not a trace, and has none in it: give a folder made by "
-            f"`warpforge run -o`, which holds {_MARKER}, or one above such folders"
+            f"{location} is not a trace: give a folder made by `warpforge run -o`, "
+            f"which holds {_MARKER}, or one with such folders in it"
         )
     return dict(sorted(found.items()))
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """Bytes that are not UTF-8 become escapes. Backslashes double, so that no two names meet."""
     return os.fsencode(name).replace(b"\\", b"\\\\").decode(errors="backslashreplace")
 
@@ -32,9 +40,9 @@ def _as_text(name: str) -> str:
 def _in_bucket(url: str) -> dict[str, str]:
     from warpforge._store.mirror import traces_under
 
-    root = url.rstrip("/")
-    found = {each[len(root) :].strip("/") or ITSELF: each for each in traces_under(url)}
-    return {ITSELF: url} if ITSELF in found else found
+    bucket = Bucket(url)
+    bucket.require_bucket()
+    return {each.removeprefix(f"{bucket.url}/"): each for each in traces_under(url)}
 
 
 def _is_trace(path: str) -> bool:
@@ -51,10 +59,6 @@ def _is_ours(name: str) -> bool:
 
 def _in_folder(root: str) -> dict[str, str]:
     """Links are followed last, and each folder is entered once, so a run has one name: its own."""
-    if _is_trace(root) or not os.path.isdir(root):
-        if not os.path.isdir(root):
-            TraceFolder(root).check()
-        return {ITSELF: root}
     found, entered = {}, set[tuple[int, int]]()
     above = os.path.join(os.path.realpath(root), "")
     folders, links = deque([""]), deque[str]()
@@ -74,10 +78,10 @@ def _in_folder(root: str) -> dict[str, str]:
             if not name:
                 raise WarpForgeError(f"cannot read {root}: {error.strerror}") from error
             if os.path.basename(name) != "lost+found":
-                found[_as_text(name)] = path  # It may hold runs, and opening it gives the error.
+                found[as_text(name)] = path  # It may hold runs, and opening it gives the error.
             continue
         if is_trace := _is_trace(path):
-            found[_as_text(name)] = path
+            found[as_text(name)] = path
         for entry in entries:
             # Hidden folders hold drafts of ours, and a file system's snapshots of the same runs.
             if entry.name.startswith(".") or (is_trace and _is_ours(entry.name)):
