@@ -1,16 +1,31 @@
-"""Choosing and making the folder that a recording goes into."""
+"""Choosing and making the folder that a recording goes into, alone or with the job's other ranks.
+
+`journal/job/` has an empty file for the job's key, and one for each seat that a rank has taken.
+"""
 
 import contextlib
+import dataclasses
+import enum
 import os
-import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 
-from warpforge._errors import warn
-from warpforge._journal import claims, host
-from warpforge._journal.layout import TraceFolder
+from warpforge._capture import jobs
+from warpforge._capture.jobs import Job
+from warpforge._errors import WarpForgeError, warn
+from warpforge._journal import gate, liveness
+from warpforge._journal.layout import SCAFFOLD, TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
-from warpforge._schema.events import ENVIRONMENT
+
+LATEST_START_S = 600.0  # How long after a trace fell silent a job with no id of its own may join.
+REPLACEMENT_WAIT_S = 20.0  # For the ranks that survived a restart to show that the job goes on.
+_recordings = Counter[tuple[int, str]]()  # That this process has had, in each folder.
+
+
+class Entry(enum.Enum):
+    MADE = enum.auto()
+    JOINED = enum.auto()
 
 
 def default_folder() -> str:
@@ -28,56 +43,136 @@ def default_folder() -> str:
     return name
 
 
-def _job_and_rank() -> tuple[str, int] | None:
-    """Ranks that one launcher has started on this host give the same job."""
-    ranks = (os.environ.get(name, "") for name in ENVIRONMENT["rank"])
-    rank = next((int(text) for text in ranks if text.isascii() and text.isdigit()), None)
+def _has(trace: TraceFolder, name: str | None) -> bool:
+    with contextlib.suppress(OSError):  # To open a folder is what makes NFS look at it anew.
+        os.close(os.open(trace.job, os.O_RDONLY))
+    return name is not None and os.path.exists(os.path.join(trace.job, name))
+
+
+def _claim(trace: TraceFolder, name: str | None) -> bool:
+    if name is not None:
+        try:
+            os.close(os.open(os.path.join(trace.job, name), os.O_CREAT | os.O_EXCL, 0o666))
+        except (FileExistsError, FileNotFoundError):
+            return False
+    return True
+
+
+def _is_recent(trace: TraceFolder) -> bool:
+    since_s = time.time() - LATEST_START_S
+    with contextlib.suppress(OSError):
+        if os.stat(trace.job).st_mtime > since_s:
+            return True
+    return any(trace.is_alive(s) or liveness.last_sign_s(trace, s) > since_s for s in trace.slots())
+
+
+def _has_room(trace: TraceFolder, job: Job) -> bool:
+    """Whether the trace is this job's, and has yet to meet this rank."""
+    is_open = _has(trace, job.key) and not _has(trace, job.seat)
+    return is_open and (job.is_unique or _is_recent(trace))
+
+
+def _take_seat(trace: TraceFolder, job: Job) -> bool:
+    if _has(trace, job.restart_seat):
+        _claim(trace, job.key)  # For nodes that are new since the restart.
+        _claim(trace, job.seat)
+        return True
+    return _has_room(trace, job) and _claim(trace, job.seat)
+
+
+def _is_running(trace: TraceFolder, job: Job) -> bool:
+    return job.may_replace and _has(trace, job.key) and liveness.proves_alive(trace)
+
+
+def _replace_a_node(trace: TraceFolder, job: Job) -> bool:
+    """A node that an elastic job takes on looks like a new launch, but for the others' going on."""
+    deadline = time.monotonic() + REPLACEMENT_WAIT_S
+    while job.may_replace and trace.exists() and _is_recent(trace):
+        if _take_seat(trace, job) or _is_running(trace, job):
+            return True
+        if not job.restart_seat or time.monotonic() > deadline:  # Agents outlive a restart.
+            break
+        time.sleep(0.25)
+    return False
+
+
+def _job_at(trace: TraceFolder, job: Job) -> Job:
+    """A process's second recording in a folder is no part of its first."""
+    again = _recordings[os.getpid(), trace.path]
+    if not again or job.seat is None:
+        return job
+    key, seat = f"{job.key}-{again}", f"{job.seat}-{again}"
+    return dataclasses.replace(job, key=key, seat=seat, restart_seat=None, may_replace=False)
+
+
+def recording_folder(command: Sequence[str] = ()) -> str:
+    """As `default_folder`, but the ranks of a job come to the same one."""
+    job = jobs.current(command)
+    if job is None or job.folder is None:
+        return default_folder()
+    stem = os.path.join("runs", job.folder)
+    for number in range(1, 1 << 30):
+        trace = TraceFolder(f"{stem}-{number}" if number > 1 else stem)
+        here = _job_at(trace, job)
+        with contextlib.suppress(OSError):  # It is met again, and reported, when the trace is made.
+            # In the order in which a sibling that is making it would change them.
+            if os.path.isfile(trace.path) or (
+                any(not name.startswith(SCAFFOLD) for name in list_folder(trace.path))
+                and not gate.is_shut(trace.path)
+                and not _has(trace, here.restart_seat)
+                and not (_has_room(trace, here) or _is_running(trace, here))
+            ):
+                continue
+        break
+    return trace.given
+
+
+def _make(trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str) -> None:
+    if not overwrite and trace.exists() and any(map(trace.is_alive, trace.slots())):
+        raise WarpForgeError(
+            f"{trace.given} already holds a trace, which is still being recorded: name another "
+            f"folder, or, to share one, give all of the job's processes the same {jobs.VARIABLE}"
+        )
+    trace.create(overwrite=overwrite, overwrite_hint=overwrite_hint)
+    upkeep.save(trace)
+
+
+def _enter(
+    trace: TraceFolder, job: Job, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str
+) -> Entry:
+    entry = Entry.JOINED
+    if not (_take_seat(trace, job) or _replace_a_node(trace, job)):
+        with gate.passing(trace.path, lambda: _take_seat(trace, job)) as is_inside:
+            if is_inside and not (_take_seat(trace, job) or _is_running(trace, job)):
+                _make(trace, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
+                os.mkdir(trace.job)
+                _claim(trace, job.seat)
+                _claim(trace, job.key)  # Last, as it lets the others in.
+                entry = Entry.MADE
+    _claim(trace, job.restart_seat)
+    _recordings[os.getpid(), trace.path] += 1
+    if entry is Entry.JOINED and upkeep not in (Upkeep(), Upkeep.load(trace)):
+        warn(f"this rank joins {trace.given}, whose sampling, limits and upload hold")
+    return entry
+
+
+def prepare(
+    trace: TraceFolder,
+    upkeep: Upkeep,
+    *,
+    overwrite: bool,
+    overwrite_hint: str,
+    command: Sequence[str] = (),
+) -> Entry | None:
+    """Make the trace, or join that of the job's other ranks. A bad disk is a warning, and None."""
+    trace.check_local()
+    job = None if os.path.isfile(trace.path) else jobs.current(command)
     try:
-        with open(f"/proc/{os.getppid()}/stat", "rb") as file:
-            parent_started = int(file.read().rpartition(b")")[2].split()[19])
-    except OSError:
-        return None
-    return None if rank is None else (f"job-{host.boot_id()}-{os.getppid()}-{parent_started}", rank)
-
-
-@contextlib.contextmanager
-def _one_at_a_time(path: str) -> Iterator[None]:
-    os.makedirs(path, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _create_or_join(
-    trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str
-) -> None:
-    member = None if os.path.isfile(trace.path) else _job_and_rank()
-    if member is None:
-        trace.create(overwrite=overwrite, overwrite_hint=overwrite_hint)
-        upkeep.save(trace)
-        return
-    job, rank = member
-    with _one_at_a_time(trace.path):
-        # A rank that has been here before is starting a second recording.
-        if not claims.agreed_value(trace, job) or claims.agreed_value(trace, f"{job}-{rank}"):
-            trace.create(overwrite=overwrite, overwrite_hint=overwrite_hint)
-            upkeep.save(trace)
-        for key in (job, f"{job}-{rank}"):
-            claims.propose_value(trace, key, 1)
-
-
-def prepare(trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str) -> bool:
-    """Make the trace, or join that of a sibling rank. A bad disk is a warning, and False."""
-    try:
-        _create_or_join(trace, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
+        if job is None:
+            _make(trace, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
+            return Entry.MADE
+        job = _job_at(trace, job)
+        return _enter(trace, job, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
     except OSError as error:
         warn(f"cannot write to {trace.given} ({error.strerror}); the program runs on, unrecorded")
-        return False
-    return True
+        return None

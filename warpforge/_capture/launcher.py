@@ -26,6 +26,7 @@ class Outcome:
     code: int  # The exit code, or minus the signal.
     trace: TraceFolder | None  # None if the disk would not have one.
     unfinished: str | None = None  # Why the tables are not complete.
+    is_guest: bool = False  # Another rank made the trace, and speaks for it.
 
 
 class Start(NamedTuple):
@@ -81,18 +82,22 @@ class _Projecting(_threads.Thread):
             self.failure = getattr(error, "strerror", None) or str(error) or repr(error)
 
 
-def _open_writer(
-    trace: TraceFolder, command: Sequence[str], facts: bytes, upkeep: Upkeep, *, overwrite: bool
-) -> FileWriter | None:
-    if not destination.prepare(
-        trace, upkeep, overwrite=overwrite, overwrite_hint="pass --overwrite"
-    ):
-        return None
+def _withdraw(trace: TraceFolder, writer: FileWriter | None) -> None:
+    """A run that never began leaves no trace, unless other ranks may be in it."""
+    if not os.path.isdir(trace.job):
+        if writer:
+            writer.abandon()
+        trace.remove()
+    elif writer:
+        writer.close("stopped")
+
+
+def _open_writer(trace: TraceFolder, command: Sequence[str], facts: bytes) -> FileWriter | None:
     try:
         return FileWriter(trace, "launcher", command, facts + host.git_facts())
     except OSError as error:
         trace.warn_of_disk(error)
-        trace.remove()
+        _withdraw(trace, None)
         return None
 
 
@@ -133,6 +138,7 @@ def run(
     torch: bool = False,
     recorder: Recorder | None = None,
     upkeep: Upkeep | None = None,
+    started: Callable[[TraceFolder], None] | None = None,
 ) -> Outcome:
     if not command:
         raise WarpForgeError("there is no command to run: try `warpforge run -- python train.py`")
@@ -144,9 +150,14 @@ def run(
         recorder.rehearse(plain.variables)
     else:
         services.check_against_devices(wanted)
-    trace = TraceFolder(output or destination.default_folder())
+    trace = TraceFolder(output or destination.recording_folder(command))
     handed = handover(exported=bool(companion))
-    writer = _open_writer(trace, command, handed.facts, upkeep or Upkeep(), overwrite=overwrite)
+    hint = "pass --overwrite"
+    entry = destination.prepare(
+        trace, upkeep or Upkeep(), overwrite=overwrite, overwrite_hint=hint, command=command
+    )
+    is_guest = entry is destination.Entry.JOINED
+    writer = _open_writer(trace, command, handed.facts) if entry else None
     attribution = projecting = None
     if writer:
         plain.variables.update(handed.variables)
@@ -164,6 +175,8 @@ def run(
                 if companion:
                     companion.start(trace)
                 projecting.start()
+                if started:
+                    started(trace)
                 if recorder:
                     recorder.started(writer)
             code = program.wait()
@@ -175,8 +188,7 @@ def run(
                 projecting.ended.set()
                 projecting.join()
             if writer:
-                writer.abandon()
-                trace.remove()
+                _withdraw(trace, writer)
             raise
         if writer:
             if attribution:
@@ -199,5 +211,5 @@ def run(
             companion.finish()
         projecting.join()
     except KeyboardInterrupt:
-        return Outcome(code, trace=trace, unfinished="interrupted" * projecting.is_alive() or None)
-    return Outcome(code, trace=trace, unfinished=projecting.failure)
+        return Outcome(code, trace, "interrupted" * projecting.is_alive() or None, is_guest)
+    return Outcome(code, trace, projecting.failure, is_guest)

@@ -17,7 +17,7 @@ _MARKER = "warpforge.json"
 SCAFFOLD = ".warpforge-"  # Starts the names of what is in a folder only while its trace is made.
 _SEGMENT = re.compile(r"([0-9]{8})\.wf[jz]")
 _DERIVED_FILE = re.compile(
-    r"\.?(empty|[0-9]{5}(-[0-9]{6})?)\.(parquet|json|lease|npz)(\.\w+\.tmp)?"
+    r"\.?(empty|expired|[0-9]{5}(-[0-9]{6,8})?)\.(parquet|json|lease|npz)(\.\w+\.tmp)?"
 )
 
 
@@ -78,9 +78,17 @@ class TraceFolder:
     def exists(self) -> bool:
         return os.path.exists(self.join(_MARKER))
 
+    def check_local(self) -> None:
+        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", self.given):
+            raise WarpForgeError(
+                f"{self.given} is a URL, and this needs a local folder: "
+                "`warpforge upload DIR URL` sends one to a bucket"
+            )
+
     def check(self) -> None:
         """Raise unless this is a trace that this version can read."""
         if not os.path.exists(self.path):
+            self.check_local()
             raise WarpForgeError(f"{self.given} does not exist")
         try:
             with open(self.join(_MARKER), "rb") as file:
@@ -104,6 +112,7 @@ class TraceFolder:
 
     def check_room(self, *, overwrite: bool, overwrite_hint: str) -> None:
         """Raise if something is in the way of a new trace."""
+        self.check_local()
         if os.path.lexists(self.path) and not os.path.isdir(self.path):
             raise WarpForgeError(f"{self.given} is a file: name a new or empty folder")
         if self.exists():
