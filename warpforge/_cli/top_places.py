@@ -87,14 +87,19 @@ def _launch_lines(rows: list[Row], width: int) -> list[Text]:
     label, when = "oldest unconfirmed", "before the end" if first["state"] == "ended" else "ago"
     if launch := first["oldest_unconfirmed"]:
         behind = max(row["oldest_unconfirmed"]["count"] for row in rows) - 1
-        after = f", launched {age('oldest_unconfirmed')} {when}" + f", {behind:,} more" * (
-            behind > 0
-        )
+        after = f", {age('oldest_unconfirmed')} {when}"
+        more = f"; {behind:,} more after it"
+        if behind and _LABEL_CELLS + cell_len(_launched(launch) + after + more) <= width:
+            after += more
         lines.append(_fact(label, _launched(launch), after, width, "bold"))
+    elif first["sees_launches"] and first["seen_only_for_ns"] is not None:
+        seen = _ages([row["seen_only_for_ns"] for row in rows])
+        words = f"seen only for the last {seen}: an older one may hang"
+        lines.append(_fact("launches", words, "", width, "cyan"))
     elif first["sees_launches"]:
         lines.append(_fact(label, "none", "", width))
     if why := first["why_unseen"]:
-        words = f"not seen now ({why}), so one may hang unseen"
+        words = f"not seen now ({why})" + ", so one may hang unseen" * (not launch)
         lines.append(_fact("launches", words, "", width, "cyan"))
     if call := first["open_call"]:
         lines.append(_fact("inside", call["call"], f", for {age('open_call')}", width))
@@ -129,7 +134,7 @@ def _span_words(span: Row, rows: list[Row], place: int, *, with_attributes: bool
         if all(twin["attributes"].get(key) == value for twin in twins)
     ]
     if shared and with_attributes:
-        words += Text(" ") + cut(plain(" ".join(shared)), 30)
+        words += Text(" {") + cut(plain(" ".join(shared)), 30) + Text("}")
     return words + plain(f" ({_ages([twin['age_ns'] for twin in twins])})", "dim")
 
 
@@ -177,10 +182,11 @@ def _contrast(rows: list[Row], crowd: list[Row], width: int) -> list[Text]:
     awaited = crowd[0]["oldest_unconfirmed"] if crowd and crowd[0]["state"] == "stalled" else None
     if not awaited or rows[0]["oldest_unconfirmed"] or not rows[0]["sees_launches"]:
         return []
-    if rows[0]["flushed_kernel"] or rows[0]["unread_before_ns"] is not None:
+    doubts = ("flushed_kernel", "unread_before_ns", "seen_only_for_ns")
+    if any(row[key] is not None for row in rows for key in doubts):
         return []
     after = f", unlike {how_many(crowd)}"
-    return [_fact("is not waiting for", _launched(awaited), after, width, "bold yellow")]
+    return [_fact("has no pending", _launched(awaited), after, width, "bold yellow")]
 
 
 def place(

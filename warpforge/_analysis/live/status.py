@@ -43,6 +43,14 @@ def _is_observing(watch: Watch) -> bool:
     return watch.window is not None and watch.window[1] is None
 
 
+def _may_hide_work(watch: Watch) -> bool:
+    """Whether work launched before the latest window may be what holds the GPU."""
+    last = watch.waiting.last_kernel
+    if not watch.window or not (watch.steering or watch.window_id > 1):
+        return False
+    return last is None or last.time < watch.window[0]
+
+
 def _figures(watch: Watch, launch: Call | None) -> tuple[Figures | None, int]:
     """And up to when they hold."""
     last = watch.waiting.last_kernel
@@ -167,18 +175,21 @@ def status(watch: Watch, samples: Samples, stall_ns: int) -> tuple[Row, Figures 
     # A kernel that was flushed by force may still be running, until one ends long after it.
     flushed = waiting.flushed
     is_doubtful = flushed is not None and (not flushed.time or worked - flushed.time < stall_ns)
+    may_hide_work = _may_hide_work(watch)
+    is_busy_known = not (is_doubtful and is_quiet) and not may_hide_work
     row = {"process_id": watch.slot} | {name: watch.process.get(name) for name in _FACTS}
     row |= {
         "state": state,
         "is_moving": state not in ("ended", "silent", "stalled") and not is_quiet,
         "uses_gpu": watch.has_collector or bool(watch.devices),
         "sees_launches": watch.is_alive and _is_observing(watch),
+        "seen_only_for_ns": now - watch.window[0] if watch.window and may_hide_work else None,
         "why_unseen": unobserved if watch.is_alive else None,
         "is_paused_from_outside": bool(watch.steering.get("paused")),
         "stays_attached": watch.steering.get("stays_attached"),
         "silent_ns": silence_ns if is_silent else None,
         "kernels_per_s": figures.kernels_per_s if figures else 0.0 if state == "stalled" else None,
-        "busy": figures.busy if figures and not (is_doubtful and is_quiet) else None,
+        "busy": figures.busy if figures and is_busy_known else None,
         "figures_age_ns": max(now - until, 0) if figures else None,
         "power_watts": _sampled(watch, samples, "power"),
         "memory_bytes": _sampled(watch, samples, "memory_used"),

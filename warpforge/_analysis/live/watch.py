@@ -66,7 +66,7 @@ class Watch:
         self.last_span_event = 0
         self.has_collector = False
         self.knows_all_launches = True
-        self._spans_of, self._window_id = -1, 0
+        self._spans_of, self.window_id = -1, 0
 
     def poll(self) -> None:
         if not self.is_alive:
@@ -217,11 +217,11 @@ class Watch:
         begins, ends = events["window_begin"], events["window_end"]
         self.has_collector |= bool(len(begins) or self.steering)
         closed = dict(zip(ends["window"].tolist(), ends["time"].tolist(), strict=True))
-        if self.window and self.window[1] is None and self._window_id in closed:
-            self.window = self.window[0], closed[self._window_id]
+        if self.window and self.window[1] is None and self.window_id in closed:
+            self.window = self.window[0], closed[self.window_id]
         for key, start in zip(begins["window"].tolist(), begins["time"].tolist(), strict=True):
             if closed.get(key) != start and (not self.window or start > self.window[0]):
-                self.window, self._window_id, self.pace = (start, closed.get(key)), key, Pace()
+                self.window, self.window_id, self.pace = (start, closed.get(key)), key, Pace()
 
     def _take_spans(self, number: int, events: Events) -> None:
         begins, ends = events["span_begin"], events["span_end"]
