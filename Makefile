@@ -38,8 +38,10 @@ docs: .venv/installed
 wheel: .venv/installed-dev
 	$(BIN)/python -m build --wheel
 
-# Real OTLP receivers, PyTorch and HIP for the tests, which skip what is missing. 2 GB or more.
-peers: .peers/conda/installed .peers/python/installed .peers/torch/installed .peers/hip/installed
+# Real OTLP receivers, an S3 server, Spark, PyTorch and HIP for the tests, which skip what is missing.
+# 3 GB or more.
+peers: .peers/conda/installed .peers/python/installed .peers/torch/installed .peers/spark/installed \
+	.peers/hip/installed
 
 .peers/conda/installed: tests/peers/conda.txt
 # After the other, as two at once would wait for the lock of one package cache.
@@ -55,6 +57,12 @@ peers: .peers/conda/installed .peers/python/installed .peers/torch/installed .pe
 .peers/python/installed .peers/torch/installed: | $(BIN)/pip
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(BIN)/pip --python $(@D) install --quiet --disable-pip-version-check --no-compile --requirement $<
+	touch $@
+
+# Its tests put this folder on the path of .venv's Python. No other test sees it.
+.peers/spark/installed: tests/peers/spark.txt | $(BIN)/pip
+	rm -rf $(@D)
+	$(PIP) --no-compile --target $(@D) --requirement $<
 	touch $@
 
 $(BIN)/pip:

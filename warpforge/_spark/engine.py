@@ -1,0 +1,82 @@
+"""Runs a query of DuckDB's SQL on Spark. Importing this needs neither pyspark nor sqlglot."""
+
+import contextlib
+import importlib.util
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from warpforge._errors import WarpForgeError
+from warpforge._schema.tables import TABLES
+from warpforge._store.fleet import pruning
+from warpforge._store.fleet.catalogue import Catalogue
+from warpforge._store.fleet.runs import runs_table
+
+if TYPE_CHECKING:
+    from warpforge._spark.plan import Plan
+
+
+def _require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise WarpForgeError(f"--engine spark needs {package}: pip install 'warpforge[spark]'")
+
+
+def _run(
+    catalogue: Catalogue, sql: str, plan: "Plan", runs: pa.Table | None, master: str | None
+) -> pa.Table:
+    from warpforge._spark.session import explaining, session
+    from warpforge._spark.sources import Sources
+
+    def chosen(relations: list[str]) -> set[tuple[str, str | None]] | None:
+        if runs is None:
+            return None
+        return {pair for each in relations for pair in pruning.chosen(catalogue, sql, each)}
+
+    with explaining():
+        spark = session(master)
+        sources = Sources(spark, catalogue)
+        for table, columns in plan.tables.items():
+            sources.table(table, columns, chosen([table]), for_views=False)
+        of_views = chosen([each for each in plan.named if each not in (*TABLES, "runs")])
+        for table, columns in plan.view_tables.items():
+            sources.table(table, columns, of_views, for_views=True)
+        if runs is not None and "runs" in plan.named:
+            sources.small("runs", runs)
+        if plan.steps:
+            sources.look_ups()
+        try:
+            for step in plan.steps:
+                rows = spark.sql(step.sql)
+                (rows.persist() if step.name in plan.kept else rows).createOrReplaceTempView(
+                    step.name
+                )
+            result = spark.sql(plan.sql)
+            return result.toDF(*(f"c{index}" for index in range(len(plan.schema)))).toArrow()
+        finally:
+            spark.catalog.clearCache()
+
+
+def _as_duckdb_gives(result: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = []
+    for column, field in zip(result.columns, schema, strict=True):
+        try:
+            columns.append(column.cast(field.type))
+        except pa.ArrowException as error:
+            raise WarpForgeError(
+                f"Spark gives {field.name!r} as {column.type}, which does not fit DuckDB's "
+                f"{field.type}: cast it, or use --engine duckdb"
+            ) from error
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+@contextlib.contextmanager
+def stream(catalogue: Catalogue, sql: str, master: str | None) -> Iterator[pa.RecordBatchReader]:
+    """The result has DuckDB's names and types. Bad SQL is refused before Spark is started."""
+    _require("sqlglot")
+    from warpforge._spark.plan import plan
+
+    runs = runs_table(catalogue) if catalogue.is_fleet else None
+    planned = plan(sql, None if runs is None else runs.schema)
+    _require("pyspark")
+    yield _as_duckdb_gives(_run(catalogue, sql, planned, runs, master), planned.schema).to_reader()
