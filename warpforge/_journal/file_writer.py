@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from warpforge._journal import claims, current, frames, host, locks, stop_marker
+from warpforge._journal import claims, current, frames, host, liveness, stop_marker
 from warpforge._journal.layout import MOST_WRITERS, RAW, TraceFolder
 from warpforge._journal.masking import mask
 from warpforge._journal.turns import Turns
@@ -93,10 +93,13 @@ class FileWriter(Writer):
         self._failure: OSError | None = None
         self._id = os.urandom(16)
         self.slot = claims.claim_number(trace.journal, MOST_WRITERS)
-        self._alive = locks.acquire(os.path.join(trace.writer(self.slot), "alive"), wait_s=0.2)
+        self._alive = liveness.hold(trace, self.slot)
         self._epoch_offset = claims.propose_value(
             trace, f"clock-{host.boot_id()}", time.time_ns() - host.now()
         )
+        # A ring asks for smaller and younger segments.
+        self._segment_bytes = claims.agreed_value(trace, "segment-bytes") or 1 << 62
+        self._segment_age_ns = claims.agreed_value(trace, "segment-age-ns") or _SEGMENT_AGE_NS
         process = _record(
             "process",
             time=self._started,
@@ -136,7 +139,8 @@ class FileWriter(Writer):
 
     def _append(self, segment: _SegmentFile, record: _Record | None) -> None:
         now = host.now()
-        if segment.size - self._repeated > SEGMENT_BYTES or now - segment.opened > _SEGMENT_AGE_NS:
+        is_full = segment.size - self._repeated > min(SEGMENT_BYTES, self._segment_bytes)
+        if is_full or now - segment.opened > self._segment_age_ns:
             full, segment = segment, self._new_segment(segment.number + 1)
             self._segment = segment
             full.seal()
@@ -245,6 +249,7 @@ class FileWriter(Writer):
         segment, self._segment = self._segment, None
         if segment:
             segment.seal()
+            liveness.note_end(self.trace, self.slot)
         self._let_go()
 
     def _let_go(self) -> None:

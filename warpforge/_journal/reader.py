@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import frames, packing
+from warpforge._journal import expiry, frames, packing
 from warpforge._journal.columns import Array, Events, Texts, decode, text_fields
 from warpforge._journal.layout import COMPRESSED, RAW, TraceFolder
 from warpforge._schema.events import EVENTS, EVENTS_BY_ID, FORMAT
@@ -165,19 +165,30 @@ def read_growing(trace: TraceFolder, slot: int, number: int) -> Segment:
 
 
 def read_from(trace: TraceFolder, slot: int, first: int, *, alive: bool) -> Iterator[Segment]:
-    """A writer's segments in order. If it is alive, the first unsealed one is the last given."""
-    numbers = [number for number in trace.segments(slot) if number >= first]
+    """A writer's segments in order. If it is alive, the first unsealed one is the last given.
+
+    Those that have expired are left out, also if they go while this reads.
+    """
+    listed, expired = trace.segments(slot), expiry.load(trace, slot)
+    numbers = [number for number in listed if number >= first and number not in expired]
     for number in numbers:
-        if not alive:
-            yield read_finished(trace, slot, number, last=number == numbers[-1])
-            continue
-        if number != first and first in trace.segments(slot):
-            return  # The listing was taken during a rename, and missed a file.
+        if alive and number != first:
+            skipped = expired.unexplained(first, number - 1)
+            if skipped and skipped[0][0] in trace.segments(slot):
+                return  # The listing was taken during a rename, and missed a file.
         try:
-            segment = read_growing(trace, slot, number)
-        except FileNotFoundError:  # A spare segment, withdrawn as its writer ended.
-            return
+            if alive:
+                segment = read_growing(trace, slot, number)
+            else:
+                segment = read_finished(trace, slot, number, last=number == numbers[-1])
+        except FileNotFoundError:
+            if expiry.has_gone(trace, slot, number):
+                first = number + 1
+                continue
+            if alive:  # A spare segment, withdrawn as its writer ended.
+                return
+            raise
         yield segment
-        if not segment.sealed:
+        if alive and not segment.sealed:
             return
         first = number + 1

@@ -9,12 +9,14 @@ from warpforge import _threads
 from warpforge._errors import WarpForgeError
 from warpforge._journal import stop_marker
 from warpforge._journal.layout import TraceFolder
-from warpforge._store.projector import follow
+from warpforge._store import keeper
 
 
 def main(path: str, marker: str) -> None:
     """Project until a byte, or the end of the file, arrives on standard input."""
     trace, ended = TraceFolder(path), threading.Event()
+    keeper.start(trace)
+    from warpforge._store.projector import follow  # Slow, and a ring may be filling.
 
     def await_end() -> None:
         if not os.read(0, 1):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warpforge._journal import reader
+from warpforge._journal import expiry, reader
 from warpforge._journal.columns import Events
 from warpforge._journal.layout import TraceFolder
 from warpforge._store.arrays import Rows
@@ -25,6 +25,7 @@ class Follower:
         self.projection = new_projection(trace, slot)
         self.alive = True  # As of the latest poll. If not, that poll gave all that there is.
         self._number = 0
+        self._is_retired = False
         self._counts: dict[str, int] = {}
 
     def poll(self) -> Iterator[Chunk]:
@@ -35,12 +36,12 @@ class Follower:
             self._trace = self._whole.pinned(self._slot)
         if not self._trace.segments(self._slot):
             self.alive = not self._trace.is_replaced(self._slot)
+            yield from self._notice_retirement()
             return
         alive = self._trace.is_alive(self._slot)
         for segment in reader.read_from(self._trace, self._slot, self._number, alive=alive):
             if segment.number > self._number:
-                gap = missing_segments(self._slot, self._number, segment.number - 1)
-                yield Chunk(self._number, Events(), self.projection.feed(Events(), [gap]), True)
+                yield self._skip_to(segment.number)
                 self._number, self._counts = segment.number, {}
             ends, counts = segment.sealed or not alive, segment.events.counts()
             if not ends and (
@@ -54,7 +55,33 @@ class Follower:
             )
             yield Chunk(segment.number, events, self.projection.feed(events, segment.losses), ends)
         self.alive = alive
+        if not alive and not self.projection.facts.end:
+            yield from self._notice_retirement()
+
+    def _skip_to(self, number: int) -> Chunk:
+        first, last = self._number, number - 1
+        expired = expiry.load(self._trace, self._slot)
+        if expiry.is_retired(self._trace, self._slot):
+            expired = expiry.Expired([[first, last]], segments=number - first)
+        losses = [missing_segments(self._slot, *gap) for gap in expired.unexplained(first, last)]
+        if expired.touches(first, last):
+            self.projection.skip_hole()
+            detail = f"segments {first} to {last} expired before they were read"
+            if expired.segments:  # Not those that a dump has left out on purpose.
+                losses.append(reader.Loss("expired", None, detail))
+        return Chunk(first, Events(), self.projection.feed(Events(), losses), True)
+
+    def _notice_retirement(self) -> Iterator[Chunk]:
+        if expiry.is_retired(self._trace, self._slot):
+            self.alive, self._is_retired = False, True
+            self.projection.skip_hole()
+            loss = reader.Loss(
+                "expired", None, "the rest of this process expired before it was read"
+            )
+            yield Chunk(self._number, Events(), self.projection.feed(Events(), [loss]), True)
 
     def tail(self) -> Rows:
         """The rows of what is unsettled, as things stand."""
+        if self._is_retired:  # How it ended is not known.
+            return {}
         return self.projection.tail(alive=self.alive)

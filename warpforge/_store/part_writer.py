@@ -6,10 +6,11 @@ import os
 from concurrent.futures import Executor
 
 from warpforge._journal.atomic import write_atomically
+from warpforge._journal.expiry import Expired
 from warpforge._schema.tables import TABLES
 from warpforge._store import parts
 from warpforge._store.arrays import Rows
-from warpforge._store.manifest import Manifest
+from warpforge._store.manifest import Manifest, Stretch
 
 
 class PartWriter:
@@ -21,21 +22,45 @@ class PartWriter:
         self.manifest = manifest
         self._root, self._slot, self._pool, self._durable = root, slot, pool, durable
 
+    def forget(self, expired: Expired) -> None:
+        self.manifest = self.manifest.without(expired)
+
     def write_tail(self, rows: Rows, last_segment: int) -> None:
         self.manifest.parts = self._write_files(rows, last_segment, durable=False)
         self.manifest.save(self._root, self._slot, durable=False)
 
-    def write_final(self, rows: Rows, position: Manifest, checkpoint: bytes | None) -> None:
-        """`position` says how far the journal has been read. No checkpoint means that is all."""
+    def write_final(
+        self,
+        rows: Rows,
+        position: Manifest,
+        checkpoint: bytes | None,
+        times_ns: tuple[int, int, int] | None = None,
+    ) -> None:
+        """`position` says how far the journal has been read. No checkpoint means that is all.
+
+        In a ring, `times_ns` say when the part began and ended, and when its writer began. There a
+        part is numbered by its first segment, so that no number comes twice.
+        """
         previous = self.manifest
+        next_part, stretches = previous.next_part + 1, []
+        if times_ns:
+            segments = previous.next_segment, position.next_segment - 1
+            events = position.events - previous.events
+            began_ns, ended_ns, born_ns = times_ns
+            span_ns = previous.cut_ns or born_ns, position.cut_ns if checkpoint else ended_ns
+            stretch = Stretch(previous.next_part, *segments, began_ns, ended_ns, events, *span_ns)
+            stretches = [*previous.stretches, stretch]
+            next_part = max(next_part, position.next_segment)
         manifest = dataclasses.replace(
             position,
             complete=checkpoint is None,
-            next_part=previous.next_part + 1,
+            next_part=next_part,
+            stretches=stretches,
+            expired=previous.expired,
             parts=self._write_files(rows, position.next_segment - 1, durable=self._durable),
         )
         if checkpoint is None:
-            self._remove_parts_from(manifest.next_part)
+            self.remove_all_but(manifest.parts)
         else:
             manifest.checkpoint_sha256 = parts.digest(checkpoint)
             path = manifest.checkpoint_path(self._root, self._slot)
@@ -61,9 +86,11 @@ class PartWriter:
                 os.unlink(parts.part_path(self._root, table, self._slot, number))
         return self.manifest.final_parts() + written
 
-    def _remove_parts_from(self, first: int) -> None:
-        """An earlier projection may have cut the rows into more parts."""
+    def remove_all_but(self, kept: list[parts.Part]) -> None:
+        """An earlier projection may have cut the rows into other parts."""
+        listed = {(part.table, part.number) for part in kept}
         for table in TABLES:
             for number in parts.parts_on_disk(self._root, table, self._slot):
-                if number >= first:
-                    os.unlink(parts.part_path(self._root, table, self._slot, number))
+                if (table, number) not in listed:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(parts.part_path(self._root, table, self._slot, number))

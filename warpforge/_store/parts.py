@@ -1,44 +1,24 @@
 """The Parquet files of a trace."""
 
 import functools
-import hashlib
 import json
 import os
-import re
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warpforge._journal.atomic import write_atomically
-from warpforge._journal.layout import list_folder
 from warpforge._schema.tables import TABLES
 from warpforge._store.arrays import arrow_schema
+from warpforge._store.part_files import EMPTY_PART as EMPTY_PART
+from warpforge._store.part_files import EXPIRED_PART as EXPIRED_PART
+from warpforge._store.part_files import Part as Part
+from warpforge._store.part_files import digest as digest
+from warpforge._store.part_files import part_path as part_path
+from warpforge._store.part_files import parts_on_disk as parts_on_disk
 
-# With this in every table, a query over one that has no rows still finds its columns.
-EMPTY_PART = "empty.parquet"
 _STATISTICS = {"start_ns", "time_ns", "kernel_id", "span_id", "correlation_id", "process_id"}
 _STATISTICS |= {"sample_start_ns"}
-
-
-class Part(NamedTuple):
-    table: str
-    number: int
-    rows: int
-    size_bytes: int
-    sha256: str
-    first_segment: int
-    last_segment: int
-
-
-def part_path(root: str, table: str, slot: int, number: int) -> str:
-    return os.path.join(root, table, f"{slot:05d}-{number:06d}.parquet")
-
-
-def parts_on_disk(root: str, table: str, slot: int) -> list[int]:
-    pattern = re.compile(rf"{slot:05d}-([0-9]{{6}})\.parquet")
-    matches = map(pattern.fullmatch, list_folder(os.path.join(root, table)))
-    return [int(match[1]) for match in matches if match]
 
 
 def encode(table: str, batches: list[pa.RecordBatch]) -> memoryview:
@@ -76,10 +56,6 @@ def decode(content: bytes, *, check_pages: bool = False) -> pa.Table:
 @functools.cache
 def empty_part(table: str) -> bytes:
     return bytes(encode(table, []))
-
-
-def digest(content: bytes | memoryview) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def empty_hashes_path(root: str) -> str:

@@ -9,10 +9,10 @@ from typing import Self
 
 from warpforge import _threads
 from warpforge._errors import WarpForgeError
-from warpforge._journal import locks
+from warpforge._journal import expiry, liveness, locks
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import PROJECTION, TABLES
-from warpforge._store import parts
+from warpforge._store import keeper, parts, remnants
 from warpforge._store.manifest import Manifest, known_slots, manifest_path
 from warpforge._store.safekeeping import OldParts
 from warpforge._store.writer_projector import WriterProjector
@@ -46,7 +46,7 @@ def ticker(
 
 
 def require_journal(trace: TraceFolder, slot: int) -> None:
-    if not trace.segments(slot):
+    if not trace.segments(slot) and not expiry.is_retired(trace, slot):
         raise WarpForgeError(
             f"the tables of process {slot} cannot be checked or made again, as "
             f"{trace.writer(slot)} has no segments; any Parquet reader can still read them"
@@ -74,7 +74,9 @@ class Projector:
         for slot in list(self._leases):
             self._release(slot)
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
+        if self._prepared:
+            return
         trace = self._trace
         # A folder from someone else must not be able to steer our writes out of itself.
         folders = [
@@ -92,8 +94,7 @@ class Projector:
         os.close(self._leases.pop(slot))
 
     def lease(self, slot: int, *, wait_s: float = 0) -> bool:
-        if not self._prepared:
-            self._prepare()
+        self.prepare()
         if slot not in self._leases:
             lease = locks.acquire(manifest_path(self._trace.path, slot, ".lease"), wait_s=wait_s)
             if lease is not None:
@@ -113,6 +114,10 @@ class Projector:
         try:
             if slot not in self._writers:
                 manifest = Manifest() if afresh else Manifest.load_usable(trace, slot)
+                if expiry.is_retired(trace, slot):
+                    manifest = Manifest(complete=True)
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(manifest_path(trace.path, slot, ".lease"))
                 if manifest.complete:
                     self._complete[slot] = manifest.next_segment
                     self._release(slot)
@@ -122,10 +127,10 @@ class Projector:
                 if afresh or (stored and stored.projection != PROJECTION):
                     parts.ensure_tables(trace.path, renew=True)
                 self._writers[slot] = WriterProjector(trace, slot, manifest, trace.path, self.pool)
-                if not self._writers[slot].first_part and not trace.is_alive(slot):
+                if self._writers[slot].is_afresh and not trace.is_alive(slot):
                     self._old_parts[slot] = OldParts(trace, slot)
             writer = self._writers[slot]
-            writer.advance(tail=tail, progress=tick)
+            writer.advance(tail=tail, progress=tick, sharers=len(self._writers))
         except BaseException:
             if slot in self._leases:
                 self._release(slot)  # The next try starts from the last checkpoint.
@@ -155,14 +160,20 @@ class Projector:
             if number in self._trace.segments(slot):
                 del self._complete[slot]
 
+    def _due(self, slots: list[int]) -> list[int]:
+        retired = expiry.retired(self._trace)
+        unfinished = (slot for slot in slots if slot not in self._complete and slot not in retired)
+        return [slot for slot in unfinished if slot in self._writers or self._trace.segments(slot)]
+
     def step(self, *, tail: bool, wait_s: float = 0, progress: Progress = no_progress) -> None:
-        """Advance every writer that no other projector holds."""
-        if not self._prepared:
-            self._prepare()
+        """Advance every writer of this host that no other projector holds."""
+        self.prepare()
         trace = self._trace
-        slots = [s for s in trace.slots() if s not in self._complete and trace.segments(s)]
+        slots = [] if liveness.has_other_hosts(trace) else self._due(trace.slots())
+        if liveness.has_other_hosts(trace):  # A writer names its host before its first segment.
+            slots = self._due(liveness.home_slots(trace))
         held = {s: self._writers[s].manifest if s in self._writers else Manifest() for s in slots}
-        tick = ticker(trace, held, progress)
+        tick = (lambda: None) if progress is no_progress else ticker(trace, held, progress)
         for slot in slots:
             if self.lease(slot, wait_s=0 if trace.is_alive(slot) else wait_s):
                 self.advance(slot, tail=tail, tick=tick)
@@ -171,8 +182,28 @@ class Projector:
 def follow(
     trace: TraceFolder, ended: Callable[[float], bool], progress: Progress = no_progress
 ) -> None:
+    """For a process that records into the trace: project it, and have a ring kept in its limits."""
+
+    def has_ended(wait_s: float) -> bool:
+        keeper.revive(trace)
+        return ended(wait_s)
+
+    keeper.start(trace)
+    try:
+        project(trace, has_ended, progress)
+    except Exception:
+        while keeper.is_started(trace) and not has_ended(1):
+            pass  # The limits hold with no tables too.
+        raise
+    finally:
+        keeper.finish(trace)
+
+
+def project(
+    trace: TraceFolder, ended: Callable[[float], bool], progress: Progress = no_progress
+) -> None:
     """Project a live trace until `ended(seconds)`, which waits that long at most, says to stop."""
-    with Projector(trace) as projector:
+    with liveness.beating(trace), Projector(trace) as projector:
         next_tail, pause_s = 0.0, 0.0
         while not ended(pause_s):
             started = time.monotonic()
@@ -192,7 +223,10 @@ def follow(
 def row_counts(trace: TraceFolder) -> dict[str, int]:
     """The rows of each table, as the manifests have them."""
     counts = dict.fromkeys(TABLES, 0)
-    for slot in known_slots(trace):
-        for part in (Manifest.load(trace.path, slot) or Manifest()).parts:
+    records = {slot: expiry.load(trace, slot) for slot in known_slots(trace)}
+    for slot, expired in records.items():
+        for part in (Manifest.load(trace.path, slot) or Manifest()).without(expired).parts:
             counts[part.table] += part.rows
+    for table, rows in remnants.rows_of(records, expiry.retired(trace)).items():
+        counts[table] += len(rows)
     return counts

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from warpforge._errors import WarpForgeError
+from warpforge._journal import expiry
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import TABLES
+from warpforge._store import remnants
 from warpforge._store.manifest import Manifest, known_slots
 from warpforge._store.projector import Progress, Projector, no_progress, require_journal, ticker
 
@@ -22,6 +24,9 @@ def rebuild(trace: TraceFolder, progress: Progress = no_progress) -> list[str]:
                 raise WarpForgeError(f"{trace.given} is still being recorded: rebuild it later")
             for slot in slots:
                 projector.advance(slot, afresh=True, tick=tick)
+            projector.prepare()
+            records = {slot: expiry.load(trace, slot) for slot in slots}
+            remnants.write(trace.path, remnants.contents(records, expiry.retired(trace)))
     except OSError as error:
         raise WarpForgeError(f"cannot rebuild {trace.given}: {error}") from error
     for table in TABLES:

@@ -62,8 +62,10 @@ def _decode(trace: TraceFolder, ended: threading.Event, after: Step) -> Iterator
     followers = {slot: follower and _forked(follower) for slot, follower in position.items()}
     while True:
         final, began = ended.is_set(), time.monotonic()
-        for slot in filter(trace.segments, trace.slots()):
+        for slot in trace.slots():
             if slot not in followers:
+                if not trace.segments(slot):
+                    continue
                 followers[slot] = Follower(trace, slot)
             if (follower := followers[slot]) is None:
                 continue

@@ -2,17 +2,19 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 
-from warpforge._journal import reader
+from warpforge._journal import expiry, reader
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import PROJECTION, TABLES
 from warpforge._store import parts
 from warpforge._store.arrays import arrow_schema
 from warpforge._store.manifest import Manifest, known_slots, manifest_path
+from warpforge._store.part_files import PART_NAME
 from warpforge._store.projector import Progress, no_progress, ticker
 from warpforge._store.writer_projector import missing_segments
 
@@ -61,6 +63,7 @@ def _check_tables(trace: TraceFolder, verdict: Verdict) -> None:
     empty_hashes = _empty_part_hashes(trace, verdict)
     for table, paths in on_disk.items():
         expected = {Path(trace.join(table, parts.EMPTY_PART)): empty_hashes.get(table)}
+        expected[Path(trace.join(table, parts.EXPIRED_PART))] = None
         for slot, stored in manifests.items():
             manifest = stored or Manifest()
             settled = {p.number: p.sha256 for p in manifest.final_parts() if p.table == table}
@@ -71,8 +74,61 @@ def _check_tables(trace: TraceFolder, verdict: Verdict) -> None:
         for path in sorted(paths | expected.keys()):
             verdict.files += path in paths
             problem: str | None = "no manifest lists it, yet a pattern that reads this table would"
-            if path not in expected or (problem := _problem_with(path, table, expected[path])):
+            if path in expected:
+                problem = _problem_with(path, table, expected[path])
+            elif not os.path.lexists(path):
+                problem = None
+            if problem and not _has_expired(trace, path, manifests):
                 verdict.table_damage.append(f"{path.relative_to(trace.path).as_posix()}: {problem}")
+
+
+def _has_expired(trace: TraceFolder, path: Path, manifests: dict[int, Manifest | None]) -> bool:
+    if not (found := PART_NAME.fullmatch(path.name)):
+        return False
+    slot, number = int(found[1]), int(found[2])
+    listed = (each for each in (manifests.get(slot) or Manifest()).parts if each.number == number)
+    segments = next(((p.first_segment, p.last_segment) for p in listed), (number, number))
+    return expiry.has_gone(trace, slot, *segments)
+
+
+def _check_writer(
+    trace: TraceFolder, slot: int, verdict: Verdict, tick: Callable[[], None]
+) -> None:
+    manifest = Manifest.load(trace.path, slot) or Manifest()
+    damage: list[str] = []
+    gaps, events, expected = [], {}, 0
+    for segment in reader.read_from(trace, slot, 0, alive=trace.is_alive(slot)):
+        if segment.number > expected:
+            gaps.append((expected, segment.number - 1))
+        damage += [loss.detail for loss in segment.damage]
+        counts = segment.events.counts()
+        events[segment.number] = sum(n for kind, n in counts.items() if kind != "seal")
+        expected = segment.number + 1
+        verdict.segments += 1
+        tick()
+    gaps.append((expected, manifest.next_segment - 1))
+    expired = expiry.read(trace, slot)  # Only now, as it may have grown.
+    if expiry.is_retired(trace, slot):
+        return
+    if expired is None:
+        damage.append(f"journal/{slot:05d}/{expiry.FILE}: it fails its checksum")
+        expired = expiry.Expired()
+    if not trace.segments(slot) and not manifest.next_segment:
+        damage.append(f"journal/{slot:05d}: all of its segments are missing")
+    unexplained = (run for gap in gaps for run in expired.unexplained(*gap))
+    damage += [missing_segments(slot, *run).detail for run in unexplained]
+    gone = manifest.events - sum(events.values())
+    if expired.runs:
+        gone = sum(
+            each.events
+            - sum(events.get(n, 0) for n in range(each.first_segment, each.last_segment + 1))
+            for each in manifest.stretches
+            if each.last_segment - each.first_segment <= len(events)
+            and not expired.touches(each.first_segment, each.last_segment)
+        )
+    if not damage and gone > 0:
+        damage.append(f"journal/{slot:05d}: {gone} events are gone")
+    verdict.journal_damage += damage
 
 
 def verify(trace: TraceFolder, progress: Progress = no_progress) -> Verdict:
@@ -80,27 +136,12 @@ def verify(trace: TraceFolder, progress: Progress = no_progress) -> Verdict:
     verdict, slots = Verdict(), known_slots(trace)
     tick = ticker(trace, {slot: Manifest() for slot in slots}, progress)
     for slot in slots:
-        manifest = Manifest.load(trace.path, slot) or Manifest()
-        losses: list[reader.Loss] = []
-        events = expected = 0
-        for segment in reader.read_from(trace, slot, 0, alive=trace.is_alive(slot)):
-            if segment.number > expected:
-                losses.append(missing_segments(slot, expected, segment.number - 1))
-            losses += segment.damage
-            events += sum(n for kind, n in segment.events.counts().items() if kind != "seal")
-            expected = segment.number + 1
-            verdict.segments += 1
-            tick()
-        if not expected and not manifest.next_segment:
-            verdict.journal_damage.append(f"journal/{slot:05d}: all of its segments are missing")
-        if expected < manifest.next_segment:
-            losses.append(missing_segments(slot, expected, manifest.next_segment - 1))
-        verdict.journal_damage += [loss.detail for loss in losses]
-        if not losses and events < manifest.events:
-            gone = manifest.events - events
-            verdict.journal_damage.append(f"journal/{slot:05d}: {gone} events are gone")
-    claimed = {*slots, *trace.slots()}  # Slots are claimed in order.
-    for slot in sorted(set(range(max(claimed, default=0))) - claimed):
-        verdict.journal_damage.append(f"journal/{slot:05d}: this process is missing altogether")
+        _check_writer(trace, slot, verdict, tick)
+    claimed, retired = {*slots, *trace.slots()}, expiry.read(trace, None)
+    if retired is None:
+        verdict.journal_damage.append(f"journal/{expiry.FILE}: it fails its checksum")
+    for slot in sorted(set(range(max(claimed, default=0))) - claimed):  # They are claimed in order.
+        if slot not in (retired or ()):
+            verdict.journal_damage.append(f"journal/{slot:05d}: this process is missing altogether")
     _check_tables(trace, verdict)
     return verdict

@@ -1,0 +1,291 @@
+"""Keeps a trace within its size and age. The caller has the lead.
+
+It needs no projector and waits for none. Each drop is recorded first, and then done by sweeping
+away whatever the records name, so a kill at any point leaves only files for the next sweep.
+"""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import sys
+import time
+from collections import defaultdict
+
+from warpforge._errors import WarpForgeError, warn
+from warpforge._journal import claims, deliveries, expiry, host, liveness, locks
+from warpforge._journal.expiry import Expired
+from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.upkeep import Upkeep
+from warpforge._store.manifest import Manifest, manifest_path
+from warpforge._store.ring_order import Surroundings, to_drop
+from warpforge._store.ring_survey import File, Survey, Unit, WriterFiles, units_of
+
+_FASTEST_BYTES_PER_S = 400e6  # It looks again before writers this fast could fill the free room.
+_SHORTEST_REST_S, _LONGEST_REST_S = 0.03, 1.0
+_GROWTH_S = 1.0  # Room is kept for this long a stretch of the fastest recent growth,
+_MEMORY_S = 10.0  # which is half forgotten after this long.
+_OVERFULL_S = 3.0
+_ABANDONED_DRAFT_NS = 60 * 10**9
+_MOST_ROW_BYTES = 512 << 10  # In each record of expiry.
+
+
+def _remove(files: list[File]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError):
+            os.unlink(file.path)
+
+
+def _leave_tombstone(folder: str) -> None:
+    """Swap a retired writer's folder for an empty file, with no instant in which its slot is free.
+
+    Where the file system cannot, as NFS cannot, the empty folder stays.
+    """
+    draft = os.path.join(os.path.dirname(folder), ".retired.tmp")
+    with contextlib.suppress(OSError, AttributeError):
+        if sys.platform == "linux":
+            shutil.rmtree(draft, ignore_errors=True)
+            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666))
+            here, exchange = -100, 2
+            ctypes.CDLL(None).renameat2(
+                here, os.fsencode(draft), here, os.fsencode(folder), exchange
+            )
+            shutil.rmtree(draft) if os.path.isdir(draft) else os.unlink(draft)
+
+
+def _forget(trace: TraceFolder, slot: int) -> None:
+    """Remove the notes that others keep about a retired writer."""
+    for kind, name in (("deliveries", str(slot)), ("hosts", f"{slot:05d}")):
+        for folder in list_folder(trace.join("journal", kind)):
+            with contextlib.suppress(OSError):
+                os.unlink(trace.join("journal", kind, folder, name))
+
+
+class Ring:
+    def __init__(self, trace: TraceFolder, upkeep: Upkeep) -> None:
+        self._trace, self._upkeep = trace, upkeep
+        self._survey: Survey | None = None
+        self._manifests: dict[int, tuple[File | None, Manifest]] = {}
+        self._expired: dict[int, Expired] = {}
+        self._retired = expiry.retired(trace)
+        self._buried: set[int] = set()
+        self._left_bytes, self._left_at = 0, time.monotonic()
+        self._bytes_per_s = self._next_chores = 0.0
+        self._overfull_since: float | None = None
+        self._has_news = True
+
+    def tend(self, *, last: bool = False) -> float:
+        """Look once, and drop what is due. Returns the seconds until it should look again."""
+        began, began_cpu = time.monotonic(), time.thread_time()
+        survey = self._survey = Survey(self._trace, self._survey)
+        size_bytes, limit = survey.size_bytes, self._upkeep.max_size_bytes
+        elapsed_s = max(began - self._left_at, _SHORTEST_REST_S)
+        self._bytes_per_s *= 0.5 ** (elapsed_s / _MEMORY_S)
+        if self._left_bytes:
+            growth = (size_bytes - self._left_bytes) / max(elapsed_s, 0.25)
+            self._bytes_per_s = max(self._bytes_per_s, growth)
+        excess_bytes = None
+        if limit:
+            reserve = min(limit / 8 + (0 if last else self._bytes_per_s * _GROWTH_S), limit / 2)
+            excess_bytes = size_bytes - int(limit - reserve)
+        has_chores = last or began >= self._next_chores
+        rest_s = max(_SHORTEST_REST_S, 4 * (time.thread_time() - began_cpu))
+        if has_chores or (excess_bytes or 0) > 0:
+            size_bytes -= self._expire(survey, excess_bytes)
+        if has_chores:
+            self._do_chores(survey)
+            period_s = min(_LONGEST_REST_S, (self._upkeep.max_age_s or 8) / 8)
+            self._next_chores = began + max(period_s, 20 * (time.thread_time() - began_cpu))
+        self._left_bytes, self._left_at = size_bytes, began
+        until_chores_s = self._next_chores - time.monotonic()
+        if not limit:
+            return max(rest_s, min(until_chores_s, _LONGEST_REST_S))
+        self._note_size(size_bytes, limit)
+        fills_in_s = (limit - size_bytes) / max(_FASTEST_BYTES_PER_S, 4 * self._bytes_per_s)
+        return max(min(rest_s, _LONGEST_REST_S), min(fills_in_s, until_chores_s))
+
+    def _note_size(self, size_bytes: int, limit: int) -> None:
+        if size_bytes <= limit:
+            self._overfull_since = None
+        elif self._overfull_since is None:
+            self._overfull_since = time.monotonic()
+        elif time.monotonic() - self._overfull_since >= _OVERFULL_S:
+            with contextlib.suppress(OSError), open(self._trace.join("journal", "overfull"), "x"):
+                live = sum(map(self._trace.is_alive, self._expired))
+                warn(
+                    f"{self._trace.given} cannot be kept within {limit / 1e6:,.0f} MB: the open "
+                    f"segments of {live} live processes, and other files that cannot be dropped, "
+                    f"take {size_bytes / 1e6:,.0f} MB. Give a larger --max-size"
+                )
+
+    def _manifest(self, slot: int, files: WriterFiles) -> Manifest:
+        if slot not in self._manifests or self._manifests[slot][0] != files.manifest:
+            manifest = Manifest.load(self._trace.path, slot) or Manifest()
+            self._manifests[slot] = files.manifest, manifest
+        return self._manifests[slot][1]
+
+    def _expire(self, survey: Survey, excess_bytes: int | None) -> int:
+        """Returns the bytes that it has freed."""
+        trace, age_s = self._trace, self._upkeep.max_age_s
+        offset = claims.agreed_value(trace, f"clock-{host.boot_id()}")
+        now_ns = time.time_ns() if offset is None else host.now() + offset
+        skew_ns = now_ns - time.time_ns()
+        freed = self._sweep(survey)
+        units: dict[int, list[Unit]] = {}
+        for slot, files in survey.writers.items():
+            if files.segments and slot in self._expired:
+                manifest = self._manifest(slot, files)
+                alive = not manifest.complete and trace.is_alive(slot)
+                # If it ended since the survey, it may have made segments that are not in that.
+                if not alive and not manifest.complete:
+                    alive = max(trace.segments(slot), default=0) > max(files.segments)
+                expired = self._expired[slot]
+                units[slot] = units_of(slot, files, manifest, expired, alive=alive, skew_ns=skew_ns)
+        owed: dict[int, dict[str, int]] = {}
+        is_full = excess_bytes is not None and excess_bytes > freed
+
+        def owed_by(slot: int) -> dict[str, int]:
+            if slot not in owed:
+                owed[slot] = deliveries.owed(trace, slot)
+            return owed[slot]
+
+        chosen = to_drop(
+            [unit for each in units.values() for unit in each],
+            excess_bytes=None if excess_bytes is None else excess_bytes - freed,
+            oldest_ns=now_ns - int(age_s * 1e9) if age_s else None,
+            surroundings=Surroundings(s for _, m in self._manifests.values() for s in m.all_slow()),
+            is_owed=lambda u: (
+                is_full and any(n <= u.last_segment for n in owed_by(u.slot).values())
+            ),
+        )
+        by_writer = defaultdict[int, list[Unit]](list)
+        for unit in chosen:
+            by_writer[unit.slot].append(unit)
+        ended: dict[int, Expired] = {}
+        with contextlib.ExitStack() as leases:
+            for slot, dropped in by_writer.items():
+                if dropped[-1].is_last and len(ended) < 256 and self._lease(slot, leases):
+                    ended[slot] = self._with(slot, dropped, owed_by(slot))
+                elif dropped := [unit for unit in dropped if not unit.is_last]:
+                    self._drop(slot, dropped, owed_by(slot))
+                    freed += self._sweep_writer(slot, survey.writers[slot])
+            if ended:
+                self._retire(ended)
+                freed += self._sweep(survey)
+        return freed
+
+    def _lease(self, slot: int, leases: contextlib.ExitStack) -> bool:
+        is_complete = self._manifests[slot][1].complete
+        if not is_complete and liveness.is_tended_elsewhere(self._trace, slot):
+            return False
+        os.makedirs(self._trace.join("manifest"), exist_ok=True)
+        lease = locks.acquire(manifest_path(self._trace.path, slot, ".lease"))
+        if lease is not None:
+            leases.callback(os.close, lease)
+        return lease is not None
+
+    def _with(self, slot: int, dropped: list[Unit], owed: dict[str, int]) -> Expired:
+        """The writer's record, once `dropped` are in it."""
+        total = Expired()
+        total.add(self._expired[slot])
+        for unit in dropped:
+            unsent = {name: sum(n >= first for n in unit.segments) for name, first in owed.items()}
+            runs = [[unit.first_segment, unit.last_segment]]
+            unsent = {name: count for name, count in unsent.items() if count}
+            count, until_ns = len(unit.segments), max(unit.end_ns, 0)
+            total.add(Expired(runs, count, unit.events, until_ns, unit.holes, unsent))
+        return total
+
+    def _row_bytes(self, shares: int) -> int:
+        return min(_MOST_ROW_BYTES, (self._upkeep.max_size_bytes or 1 << 40) // (32 * shares))
+
+    def _drop(self, slot: int, dropped: list[Unit], owed: dict[str, int]) -> None:
+        expired, manifest = self._with(slot, dropped, owed), self._manifests[slot][1]
+        spans = self._trace.join("spans", "")
+        paths = [f.path for unit in dropped for f in unit.files if f.path.startswith(spans)]
+        if (held := self._expired[slot].rows.get("spans", [])) or paths:
+            from warpforge._store import remnants
+
+            kept = [
+                (each.start_ns, each.end_ns)
+                for each in manifest.stretches
+                if not expired.covers(each.first_segment, each.last_segment)
+            ]
+            kept += [] if manifest.complete else [(manifest.cut_ns, (1 << 63) - 1)]
+            stretches = [(start, end) for start, end in expiry.joined(kept)]
+            most_bytes = self._row_bytes(len(self._expired))
+            expired.rows["spans"] = remnants.spans_reaching(paths, held, stretches, most_bytes)
+        expiry.save(self._trace, slot, expired)
+        self._expired[slot], self._has_news = expired, True
+
+    def _retire(self, ended: dict[int, Expired]) -> None:
+        """Rows are kept for devices, for the processes that claimed them, and for the latest."""
+        from warpforge._store import remnants
+
+        retired = Expired()
+        retired.add(self._retired)
+        rows = {
+            table: list(self._retired.rows.get(table, [])) for table in ("processes", "devices")
+        }
+        for slot, expired in ended.items():
+            expired.runs, expired.holes = [[slot, slot]], []
+            retired.add(expired)
+            with contextlib.suppress(OSError, ValueError, WarpForgeError):
+                for table, found in remnants.last_words(self._trace, slot).items():
+                    rows[table] += found
+        claimers = {row.get("process_id") for row in rows["devices"]}
+        latest = rows["processes"][::-1]
+        latest.sort(key=lambda row: row.get("process_id") not in claimers)
+        retired.rows = rows | {"processes": remnants.within(latest, self._row_bytes(4))[::-1]}
+        expiry.save(self._trace, None, retired)
+        self._retired, self._has_news = retired, True
+
+    def _sweep(self, survey: Survey) -> int:
+        freed = 0
+        for slot, files in list(survey.writers.items()):
+            if slot not in self._retired:
+                if slot not in self._expired:
+                    self._expired[slot] = expiry.load(self._trace, slot)
+                freed += self._sweep_writer(slot, files)
+                continue
+            del survey.writers[slot]
+            self._expired.pop(slot, None)
+            self._manifests.pop(slot, None)
+            groups = (*files.parts.values(), *files.segments.values(), files.others)
+            _remove(gone := [file for group in groups for file in group])
+            freed += sum(file.size_bytes for file in gone)
+            if files.folder and slot not in self._buried:
+                self._buried.add(slot)
+                _leave_tombstone(files.folder.path)
+                _forget(self._trace, slot)
+        return freed
+
+    def _sweep_writer(self, slot: int, files: WriterFiles) -> int:
+        expired = self._expired[slot]
+        if not expired.runs:
+            return 0
+        manifest, gone = self._manifest(slot, files), []
+        if doubtful := [n for n in files.parts if n in expired and n < manifest.next_part]:
+            kept = {each.number for each in manifest.without(expired).stretches}
+            gone += [file for n in doubtful if n not in kept for file in files.parts.pop(n)]
+        for number in [number for number in files.segments if number in expired]:
+            gone += files.segments.pop(number)
+        _remove(gone)
+        return sum(file.size_bytes for file in gone)
+
+    def _do_chores(self, survey: Survey) -> None:
+        abandoned_ns = time.time_ns() - _ABANDONED_DRAFT_NS
+        _remove([draft for draft in survey.drafts if draft.changed_ns < abandoned_ns])
+        if not self._has_news:
+            return
+        for slot, (_, manifest) in self._manifests.items():
+            # A projector does this for a writer that it still holds.
+            if manifest.complete and manifest.expired != self._expired[slot].runs:
+                with contextlib.ExitStack() as lease:
+                    if self._lease(slot, lease) and (now := Manifest.load(self._trace.path, slot)):
+                        now.without(self._expired[slot]).save(self._trace.path, slot, durable=True)
+        if self._retired.runs or any(each.runs for each in self._expired.values()):
+            from warpforge._store import remnants
+
+            remnants.write(self._trace.path, remnants.contents(self._expired, self._retired))
+        self._has_news = False

@@ -1,0 +1,80 @@
+"""A projection whose parts can expire one by one, and that can go on after a hole in its journal.
+
+Nothing is drawn across a hole: it is outside every window, and what waited for an event is given
+up, as that event may have been in it.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+from warpforge._journal.columns import Events
+from warpforge._journal.expiry import Expired
+from warpforge._journal.reader import Loss
+from warpforge._store.arrays import Rows
+from warpforge._store.coverage import expired_row
+from warpforge._store.facts import Row
+from warpforge._store.projection import Projection
+
+
+class RingProjection(Projection):
+    cut_ns = 0  # Since the epoch. Windows before this are in earlier parts, or have expired.
+    _known_holes: list[list[int]] | None = None  # Set from a hole until the next anchor.
+
+    @property
+    def last_seen_ns(self) -> int:
+        return self.facts.last_seen + (self.facts.epoch_offset or 0)
+
+    @property
+    def born_ns(self) -> int:
+        born = self.facts.process.get("time")
+        return born + (self.facts.epoch_offset or 0) if born else 0
+
+    def feed(self, events: Events, losses: Iterable[Loss] = ()) -> Rows:
+        known, anchors = self._known_holes, events["anchor"]
+        if known is None or not len(anchors):
+            return super().feed(events, losses)
+        since_ns, self._known_holes = self.cut_ns, None
+        self.cut_ns = int(anchors["time"][0]) + int(anchors["epoch_offset"][0])
+        rows = super().feed(events, losses)
+        inner = Expired([[start, end - 1] for start, end in known])
+        holes = inner.unexplained(since_ns or self.born_ns or self.cut_ns, self.cut_ns - 1)
+        found = self._small_tables({"steering": [expired_row(a, b + 1) for a, b in holes]})
+        return rows | {table: rows.get(table, []) + batches for table, batches in found.items()}
+
+    def fork(self) -> "RingProjection":
+        return cast(RingProjection, super().fork())
+
+    def skip_hole(self, known: Iterable[list[int]] = ()) -> None:
+        """The next segment repeats the spans and the window that are open then.
+
+        The hole gets a row of `steering`, but for the `known` times, which have theirs.
+        """
+        self.cut_ns = max(self.cut_ns, self.complete_ns or 0)
+        self.skip_expired()
+        self.facts.open_windows = {}
+        self._known_holes = list(known)
+
+    def cut(self) -> Rows:
+        """End a part, with the piece of each open window whose launches all have their rows."""
+        cut_ns = max(self.cut_ns, self.complete_ns or 0)
+        pieces = [
+            window | {"duration_ns": cut_ns - window["start_ns"]}
+            for window in self.facts.closing_rows(alive=True, unconfirmed=0)["windows"]
+            if window["start_ns"] is not None and max(window["start_ns"], self.cut_ns) < cut_ns
+        ]
+        rows = self._small_tables({"windows": pieces})
+        self.cut_ns = cut_ns
+        return rows | self.cut_steering()
+
+    def _clipped(self, window: Row) -> Row:
+        early_ns = self.cut_ns - (window["start_ns"] or self.cut_ns)
+        if not self.cut_ns or early_ns <= 0:
+            return window
+        return window | {
+            "start_ns": self.cut_ns,
+            "duration_ns": max(window["duration_ns"] - early_ns, 0),
+        }
+
+    def _small_tables(self, tables: dict[str, list[Row]]) -> Rows:
+        windows = [self._clipped(window) for window in tables.get("windows", [])]
+        return super()._small_tables(tables | {"windows": windows})
