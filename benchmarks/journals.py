@@ -25,7 +25,7 @@ def tiled(kind: str, records: np.ndarray, size: int) -> Callable[[int, int], byt
         laps, rows = np.divmod(np.arange(first, first + count), len(words))
         chosen = words[rows]
         for field in EVENTS[kind].fields:
-            if field.name in rising:
+            if field.name in rising and field.offset < size:  # The capture may lack later fields.
                 column = chosen[:, field.offset // 8]
                 column += laps * rising[field.name] * (column != 0)
         return chosen.tobytes()
