@@ -3,6 +3,7 @@
 import os
 from typing import Literal, Unpack
 
+from warpforge._capture import uploading
 from warpforge._capture.recording import Recording
 from warpforge._capture.services import Options as ServiceOptions
 from warpforge._capture.services import from_options
@@ -40,6 +41,7 @@ def trace(
 
     `sample` and the keywords after it are the options of `warpforge run` with those names, as in
     `sample="2%"` or `max_size="2GB"`. Plain numbers are shares, seconds and bytes.
+    `upload="s3://bucket/path"` copies the trace there as it grows.
     """
     kept = upkeep.from_options(
         sample=sample,
@@ -51,6 +53,7 @@ def trace(
         only_slow=only_slow,
         upload=upload,
     )
+    uploading.check(kept)
     if only_slow and not otlp:
         raise WarpForgeError("only_slow needs otlp, a collector's URL")
     wanted = from_options(services)

@@ -68,8 +68,6 @@ class Seaweed:
             "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
             "master.peers": "none",
-            "master.electionTimeout": "500ms",
-            "master.heartbeatInterval": "100ms",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 64,
             "volume.minFreeSpace": "1MiB",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from warpforge._analysis.ledger import is_campaign
 from warpforge._errors import WarpForgeError
 from warpforge._journal.layout import list_folder
+from warpforge._store.bucket import is_url
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 # What is left of a trace or a campaign that has lost the file that marks it.
@@ -55,6 +56,11 @@ def _inside(folder: str, notes: list[str]) -> list[str]:
 
 
 def _expand(path: str, notes: list[str]) -> Iterator[str]:
+    if is_url(path):
+        from warpforge._store.mirror import traces_under
+
+        yield from traces_under(path) or [path]
+        return
     if os.path.isfile(path):
         raise WarpForgeError(
             f"{path} is a file, not a trace's folder: a profiler's file needs `warpforge import` "

@@ -29,6 +29,7 @@ from warpforge._capture.contexts import (
 from warpforge._capture.roofs import store_ceilings
 from warpforge._capture.salting import switch
 from warpforge._capture.services import Options, Services
+from warpforge._capture.uploading import LiveUpload
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import current, host, stop_marker
 from warpforge._journal.layout import TraceFolder
@@ -55,6 +56,8 @@ class _OwnRecording:
         facts, self._marker = handed.facts + host.git_facts(), stop_marker.new_path(trace)
         # If it cannot run, nothing is lost: the first reader projects the trace.
         self.projector = Sidecar("warpforge._store.daemon", trace.path, self._marker)
+        self.upload = LiveUpload()
+        self.upload.start(trace)
         if is_amd:
             setup = environment.Setup(environment.for_spans(trace, api), None)
         else:
@@ -105,6 +108,8 @@ class _OwnRecording:
                     store_ceilings(self._trace)
             finally:
                 self.projector.finish(_PROJECTOR_WAIT_S)
+                if problem := self.upload.finish():
+                    warn(problem)
 
 
 _own: _OwnRecording | None = None
@@ -116,6 +121,7 @@ def _disown_after_fork() -> None:
     global _own, _changing
     if _own:
         _own.projector.abandon()
+        _own.upload.abandon()
     while _companions:
         _companions.pop().abandon()
     _own, _changing = None, threading.Lock()
@@ -290,7 +296,7 @@ class Recording:
                 if self._upkeep not in (Upkeep(), Upkeep.load(self._trace)):
                     warn("this block joins a recording, whose sampling, limits and upload hold")
             else:
-                self._trace = self._trace or TraceFolder(destination.default_folder())
+                self._trace = self._trace or TraceFolder(destination.recording_folder())
                 if destination.prepare(
                     self._trace,
                     self._upkeep,

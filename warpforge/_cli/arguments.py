@@ -9,16 +9,34 @@ import typer
 
 from warpforge._cli.terminal import progress_bar
 from warpforge._errors import WarpForgeError
+from warpforge._store.bucket import is_url
 
 if TYPE_CHECKING:
     from warpforge._exporters.otlp.options import Options
     from warpforge._store.trace import Trace
 
-TracePath = Annotated[str, typer.Argument(metavar="TRACE", help="A trace's folder.")]
+TracePath = Annotated[
+    str, typer.Argument(metavar="TRACE", help="A trace's folder, or its s3:// URL.")
+]
+
+
+def _local(folder: str | None) -> str | None:
+    if is_url(folder):
+        raise WarpForgeError(
+            "-o needs a local folder, and not a URL: `warpforge run --upload URL` copies that to "
+            "a bucket as it grows, and `warpforge upload DIR URL` afterwards"
+        )
+    return folder
+
+
 Output = Annotated[
     str | None,
     typer.Option(
-        "-o", "--output", metavar="DIR", help="The trace's folder; by default, a new one in runs/."
+        "-o",
+        "--output",
+        metavar="DIR",
+        callback=_local,
+        help="The trace's folder; by default, a new one in runs/.",
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a trace that is in DIR.")]

@@ -12,6 +12,7 @@ import typer
 
 from warpforge._cli.arguments import TracePath, open_trace
 from warpforge._errors import WarpForgeError
+from warpforge._store.bucket import is_url
 
 
 def emit(text: str) -> None:
@@ -28,6 +29,8 @@ def dumped(document: object) -> str:
 
 
 def _write(path: str, content: bytes, mode: str) -> None:
+    if is_url(path):
+        raise WarpForgeError(f"cannot write {path!r}: a report needs a local file, and not a URL")
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, mode) as file:
@@ -53,8 +56,8 @@ def check(
         list[str] | None,
         typer.Option(
             metavar="WHAT",
-            help="Judge in spite of: empty, losses, unfinished, other-gpu, other-timing, same-run "
-            "or unrelated; repeatable.",
+            help="Judge in spite of: empty, losses, unfinished, other-gpu, other-timing, same-run, "
+            "unrelated or gaps; repeatable.",
         ),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail if inconclusive, too.")] = False,

@@ -8,6 +8,7 @@ import typer
 from warpforge._cli.arguments import TracePath, open_trace
 from warpforge._cli.terminal import console, say
 from warpforge._errors import WarpForgeError
+from warpforge._store.bucket import is_url
 
 
 def _measure(path: str) -> None:
@@ -15,6 +16,10 @@ def _measure(path: str) -> None:
     from warpforge._capture.ceilings import store
     from warpforge._journal.layout import TraceFolder
 
+    if is_url(path):
+        raise WarpForgeError(
+            "--measure writes into the trace: give its folder, and upload it again"
+        )
     folder = TraceFolder(path)
     folder.check()
     if problem := store(folder):

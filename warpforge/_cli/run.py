@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warpforge import _machine
-from warpforge._capture import launcher, on_amd
+from warpforge._capture import launcher, on_amd, uploading
 from warpforge._capture.services import Services
 from warpforge._cli import arguments, service_options, upkeep_options
 from warpforge._cli.arguments import Output, Overwrite
 from warpforge._cli.terminal import command_line, counted, progress_bar, say
 from warpforge._errors import WarpForgeError
-from warpforge._journal import upkeep
+from warpforge._journal import control, upkeep
 from warpforge._journal.layout import TraceFolder
 
 if TYPE_CHECKING:
@@ -50,7 +50,18 @@ def _about_salt(trace: TraceFolder, rows: dict[str, int], wanted: Services) -> I
         yield f"{counted(len(names), 'kernel')} ran unchanged. For why: `{query}`"
 
 
-def _report(trace: TraceFolder, unfinished: str | None, wanted: Services) -> None:
+def _how_much(trace: TraceFolder) -> str:
+    """Why the counts are not those of the whole run."""
+    kept, steered = upkeep.Upkeep.load(trace), control.read(trace)
+    notes = [f"sampled at {100 * kept.sample:g}%"] if kept.sample else []
+    if steered and steered.serial > 1:
+        notes.append("paused or resumed as it ran")
+    elif kept.starts_paused:
+        notes.append("paused throughout")
+    return f" ({', '.join(notes)})" if notes else ""
+
+
+def _report(trace: TraceFolder, unfinished: str | None, wanted: Services, url: str | None) -> None:
     try:
         trace.check()
     except WarpForgeError:
@@ -74,7 +85,8 @@ def _report(trace: TraceFolder, unfinished: str | None, wanted: Services) -> Non
         for line in _about_salt(trace, rows, wanted):
             say(line)
     hint = "Next:" if rows["kernels"] else "For why there are no kernels:"
-    say(f"recorded {', '.join(recorded)} in {trace.given}. {hint} {next_step}")
+    where = f"{trace.given} and {url}" if url else trace.given
+    say(f"recorded {', '.join(recorded)}{_how_much(trace)} in {where}. {hint} {next_step}")
     if not rows["kernels"] and _machine.amd_gpus() and _machine.recorded_vendor() == "nvidia":
         say(f"that was for NVIDIA's GPUs: to record AMD's, set {_machine.VENDOR_VARIABLE}=amd")
 
@@ -165,6 +177,8 @@ def run(
         upload=upload,
         as_flags=True,
     )
+    uploading.check(kept)
+    uploader = uploading.LiveUpload()
     export = options = recorder = None
     if otlp is not None:
         options = arguments.otlp_options(
@@ -193,12 +207,20 @@ def run(
             torch=torch,
             recorder=recorder,
             upkeep=kept,
+            started=uploader.start,
         )
     for line in [*(recorder.lines if recorder else ()), *(export.lines if export else ())]:
         say(line)
-    if outcome.trace:
+    try:
+        if outcome.unfinished == "interrupted":
+            uploader.abandon()
+        elif problem := uploader.finish():
+            say(problem)
+    except KeyboardInterrupt:
+        say("the upload was not waited for: `warpforge upload` finishes it")
+    if outcome.trace and not outcome.is_guest:
         with contextlib.suppress(OSError):
-            _report(outcome.trace, outcome.unfinished, wanted)
+            _report(outcome.trace, outcome.unfinished, wanted, uploader.url)
     # A shell stops a loop at Ctrl-C only if its command dies of that signal.
     if outcome.code == -signal.SIGINT and any(map(os.isatty, range(3))):
         signal.signal(signal.SIGINT, signal.SIG_DFL)

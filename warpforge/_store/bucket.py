@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _CONNECT_S, _STALL_S, _ATTEMPTS = 5, 20, 3
 _EXAMPLE = "s3://bucket/runs/a"
+_NO_BUCKET = r"NO_SUCH_BUCKET|NoSuchBucket"
 _DENIED = r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|HTTP status 40[13]"
 
 
 class BucketError(WarpForgeError):
     """A request has failed. The same one may work later."""
+
+    is_lasting = False  # It needs someone to mend the keys or to make the bucket.
 
 
 def is_url(path: object) -> bool:
@@ -64,6 +67,27 @@ def endpoint() -> str | None:
     raise WarpForgeError(f"{name} must be a URL with no keys in it, such as http://localhost:8333")
 
 
+@functools.lru_cache(4)
+def _client(base_url: str | None, *what_it_depends_on: object) -> "FileSystem":
+    """Shared, as each looks for keys and opens connections of its own."""
+    try:
+        from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+    except ImportError:
+        raise WarpForgeError("this pyarrow was built without S3: install PyPI's") from None
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    scheme, _, server = (base_url or "https://").partition("://")
+    return S3FileSystem(
+        region=region or ("us-east-1" if server else None),
+        scheme=scheme,
+        endpoint_override=server or None,
+        connect_timeout=_CONNECT_S,
+        request_timeout=_STALL_S,
+        retry_strategy=AwsStandardS3RetryStrategy(_ATTEMPTS),
+        allow_delayed_open=True,  # One request for a small object, and not three.
+        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE") or None,
+    )
+
+
 class Bucket:
     """The objects under one URL. Names are relative to it, and failures are `BucketError`."""
 
@@ -74,29 +98,15 @@ class Bucket:
 
     @functools.cached_property
     def filesystem(self) -> "FileSystem":
-        try:
-            from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
-        except ImportError:
-            raise WarpForgeError("this pyarrow was built without S3: install PyPI's") from None
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        scheme, _, server = (self._endpoint or "https://").partition("://")
-        return S3FileSystem(
-            region=region or ("us-east-1" if server else None),
-            scheme=scheme,
-            endpoint_override=server or None,
-            connect_timeout=_CONNECT_S,
-            request_timeout=_STALL_S,
-            retry_strategy=AwsStandardS3RetryStrategy(_ATTEMPTS),
-            allow_delayed_open=True,  # One request for a small object, and not three.
-            tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE") or None,
-        )
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        return _client(self._endpoint, settings, os.getpid())
 
     def key(self, name: str) -> str:
         return f"{self.path}/{name}" if name else self.path
 
     def _reason(self, error: Exception) -> str:
         text, server = " ".join(str(error).split()), self._endpoint or "AWS"
-        if re.search(r"NO_SUCH_BUCKET|NoSuchBucket", text):
+        if re.search(_NO_BUCKET, text):
             return f"{server} has no bucket {self.path.partition('/')[0]!r}"
         if re.search(_DENIED, text):
             return (
@@ -116,7 +126,9 @@ class Bucket:
         try:
             yield
         except (OSError, pa.ArrowException) as error:
-            raise BucketError(f"cannot {action} {self.url}: {self._reason(error)}") from error
+            failure = BucketError(f"cannot {action} {self.url}: {self._reason(error)}")
+            failure.is_lasting = bool(re.search(f"{_DENIED}|{_NO_BUCKET}", str(error)))
+            raise failure from error
 
     def require_bucket(self) -> None:
         """A bucket that is not there lists as empty, and some servers make it at a write."""

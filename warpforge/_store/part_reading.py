@@ -18,6 +18,7 @@ def opened(trace: Trace, table: str, path: str, labels: Sequence[str] = ()) -> p
 
 def extremes(trace: Trace, path: str, column: str) -> tuple[int, int] | None:
     """From the footer; None if the column has no value."""
+    trace._fetch(path)
     try:
         with open(path, "rb") as file:
             footer = pq.read_metadata(file)

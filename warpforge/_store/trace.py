@@ -20,6 +20,7 @@ from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import TABLES, views
 from warpforge._store import parts
 from warpforge._store.arrays import arrow_schema
+from warpforge._store.bucket import is_url
 from warpforge._store.notebook import Preview, trace_html
 from warpforge._store.projector import Progress, no_progress
 from warpforge._store.relations import Relations
@@ -27,6 +28,8 @@ from warpforge._store.snapshot import snapshot
 
 if TYPE_CHECKING:
     import duckdb
+
+    from warpforge._store.mirror import Mirror
 
 
 def _literal(path: str) -> str:
@@ -44,20 +47,27 @@ class Trace:
 
     __module__ = "warpforge"
     _part: str | None = None  # In words, where `narrowing` has left only a part of it.
+    _mirror: "Mirror | None" = None  # For a URL. Its `_files` are there only after `_fetch`.
 
     def __init__(self, path: str | os.PathLike[str], _progress: Progress = no_progress) -> None:
         self._folder = TraceFolder(path)
-        self._folder.check()
         self._set_up()
         try:
-            self._files = snapshot(self._folder, self._scratch, _progress)
+            if is_url(path):
+                from warpforge._store.mirror import Mirror
+
+                self._mirror = Mirror(self._folder.given, tempfile.mkdtemp(dir=self._scratch()))
+                self._folder, self._files = self._mirror.folder, self._mirror.files(_progress)
+            else:
+                self._folder.check()
+                self._files = snapshot(self._folder, self._scratch, _progress)
         except OSError as error:
             raise WarpForgeError(f"cannot read {self._folder.given}: {error}") from error
 
     def _twin(self) -> "Trace":
         """One with the same files, valid for as long as this is open, and its own connection."""
         twin = Trace.__new__(Trace)
-        twin._folder, twin._files = self._folder, dict(self._files)
+        twin._folder, twin._files, twin._mirror = self._folder, dict(self._files), self._mirror
         twin._set_up()
         return twin
 
@@ -77,8 +87,13 @@ class Trace:
 
     @property
     def path(self) -> Path:
-        """The trace's folder."""
+        """The trace's folder. For a URL, the temporary one that its tables are fetched into."""
         return Path(self._folder.path)
+
+    @property
+    def _place(self) -> str:
+        """To show: its URL, or else its folder."""
+        return self._folder.given if self._mirror else self._folder.path
 
     def table(self, name: str) -> pa.Table:
         """A whole table or view, in memory."""
@@ -124,16 +139,25 @@ class Trace:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<warpforge.Trace {self._folder.path}>"
+        return f"<warpforge.Trace {self._place}>"
 
     def _repr_html_(self) -> str:
         """Of the large tables it reads only the files' footers."""
         counts = {name: sum(map(self._count_rows, files)) for name, files in self._files.items()}
         losses = self.table("losses").select(["reason", "count", "detail"])
         first = Preview(losses.slice(0, 10), has_more=losses.num_rows > 10)
-        return trace_html(self._folder.path, counts, first if losses.num_rows else None)
+        return trace_html(self._place, counts, first if losses.num_rows else None)
+
+    def _fetch(self, path: str) -> None:
+        if self._mirror:
+            try:
+                self._mirror.fetch(path)
+            except OSError as error:
+                raise WarpForgeError(f"cannot keep a copy of {self._place}: {error}") from error
 
     def _count_rows(self, path: str) -> int:
+        if self._mirror and path in self._mirror.rows:
+            return self._mirror.rows[path]
         try:
             with Path(path).open("rb") as file:
                 return int(pq.read_metadata(file).num_rows)
@@ -141,10 +165,23 @@ class Trace:
             raise self._damaged(path) from error
 
     def _damaged(self, what: str) -> WarpForgeError:
+        if self._mirror:
+            return WarpForgeError(
+                f"{what.replace(self._folder.path, self._place)} is missing or damaged: "
+                f"`warpforge upload --afresh FOLDER {self._place}` sends the trace again"
+            )
         return WarpForgeError(f"{what} is damaged: run `warpforge rebuild {self._folder.given}`")
 
-    def _checked(self, path: str, sha256: str) -> bytes:
-        """DuckDB checks nothing, and would give wrong numbers from a damaged file."""
+    def _checked(self, path: str, sha256: str, *, keep: bool = True) -> bytes:
+        """DuckDB checks nothing, and would give wrong numbers from a damaged file.
+
+        Without `keep`, a bucket's part is fetched alone, and does not stay on the disk.
+        """
+        if not keep and self._mirror and (content := self._mirror.passing(path)) is not None:
+            if parts.digest(content) != sha256:
+                raise self._damaged(path)
+            return content
+        self._fetch(path)
         with contextlib.suppress(OSError):
             content = Path(path).read_bytes()
             if parts.digest(content) == sha256:
@@ -218,5 +255,8 @@ class Trace:
 
 
 def open(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace: finished, still being written, or left by a program that was killed."""
+    """Open a trace: finished, still being written, or left by a program that was killed.
+
+    `path` is its folder, or an s3:// URL, from which each table is fetched when it is first read.
+    """
     return Trace(path)

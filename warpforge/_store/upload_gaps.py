@@ -1,0 +1,48 @@
+"""The bucket's own record of expiry: not all that a ring has dropped, but what it dropped unsent."""
+
+from warpforge._journal import expiry
+from warpforge._journal.expiry import Expired
+from warpforge._store import remnants
+from warpforge._store.bucket import Bucket
+from warpforge._store.manifest import Manifest
+
+DELIVERY = "upload"
+
+
+def part_name(table: str, slot: int) -> str:
+    """Each writer has its own, as each host uploads its own writers."""
+    return f"{table}/expired-{slot:05d}.parquet"
+
+
+def unsent(held: Manifest, local: Expired) -> Expired | None:
+    """The writer's new record, if more has expired of what the bucket's manifest lacks."""
+    first = held.next_segment
+    new = ([max(low, first), high] for low, high in local.runs if high >= first)
+    runs = expiry.joined([*held.expired, *new])
+    if runs == held.expired:
+        return None
+    if runs == local.runs:
+        return local
+    count = sum(high - low + 1 for low, high in runs)
+    return Expired(runs, segments=count, events=None, unexported={DELIVERY: count})
+
+
+def unsent_end(held: Manifest, slot: int, last_segment: int, retired: Expired) -> Expired:
+    """For a retired writer. Nothing says any more how many segments it had."""
+    rows = {
+        table: [row for row in found if row.get("process_id") == slot]
+        for table, found in retired.rows.items()
+    }
+    runs = expiry.joined([*held.expired, [held.next_segment, last_segment]])
+    return Expired(runs, events=None, rows=rows)
+
+
+def store(bucket: Bucket, slot: int, record_name: str, record: Expired) -> None:
+    """With its rows, which WarpForge works out for itself, for other readers of Parquet."""
+    files = remnants.contents({slot: record}, Expired())
+    for table in ("losses", *remnants.KEPT_TABLES):
+        if table in files:
+            bucket.write(part_name(table, slot), files[table])
+        else:
+            bucket.delete(part_name(table, slot))
+    bucket.write(record_name, record.encode())
