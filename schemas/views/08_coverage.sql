@@ -30,12 +30,17 @@ margins as (
 ),
 -- Windows fall anywhere in the program's rhythm, so on average they begin as they end: with as much
 -- of a rest, and as much work left over. That says how much of the blind time went on unseen work.
+-- Either gives an answer, and the smaller of the two varies less from window to window.
 shifts as (
     select
         process_id,
         avg(overhang_ns - least(blind_ns, greatest(
             queued_ns,
-            if(empty_windows > 0, overhang_ns, blind_ns + first_rest_ns - last_rest_ns)
+            if(
+                empty_windows > 0 or last_rest_ns > greatest(overhang_ns, blind_ns / 4),
+                overhang_ns,
+                blind_ns + first_rest_ns - last_rest_ns
+            )
         ))) as shift_ns
     from margins
     group by process_id

@@ -3,6 +3,7 @@
 import signal
 from typing import Any
 
+from warpforge._analysis.estimates import coverage, is_sampled
 from warpforge._analysis.losses import causes
 from warpforge._store.trace import Trace
 
@@ -29,8 +30,7 @@ _WHAT_THERE_IS = """
     select
         (select count(*) from kernels where backend is distinct from 'cpu') as gpu,
         (select count(*) from counted_launches) as counted,
-        (select max(ns) from (select sum(duration_ns) as ns from pauses group by process_id))
-            as paused_ns,
+        (select max(paused_ns + expired_ns) from coverage) as paused_ns,
         (select count(*) from totals where kind = 'kernel') as totals,
         (select count(*) from kernels where backend = 'cpu') as cpu,
         (select max(total_ns) from totals where kind = 'run') as run_ns"""
@@ -82,6 +82,8 @@ _SPAN = """
     disturbed as (
         select root as span_id from inside join counted_launches using (span_id)
         union
+        select span_id from partial_spans
+        union
         select span_id from chosen join disturbances using (process_id)
         where from_ns < start_ns + duration_ns and to_ns > start_ns
     ),
@@ -119,11 +121,20 @@ def _failure(process: Row) -> str | None:
     return None
 
 
+def leading_process(processes: list[Row]) -> Row:
+    """The one that says how the run ended. Of several hosts' launchers, that which did worst."""
+    launchers = [row for row in processes if row["role"] == "launcher"] or processes[:1]
+    return min(
+        launchers,
+        key=lambda row: (not _failure(row), row["ending"] != "abrupt", row["ending"] != "running"),
+    )
+
+
 def _ending(trace: Trace, processes: list[Row], workers: list[int]) -> tuple[bool | None, str]:
     """Whether the run finished, if the trace knows, and how it ended."""
     if not processes:
         return None, "nothing was recorded"
-    main = next((row for row in processes if row["role"] == "launcher"), processes[0])
+    main = leading_process(processes)
     # A script can hide its program's status, so those that ran kernels count too.
     for process in (main, *(row for row in processes if row["process_id"] in workers)):
         if failure := _failure(process):
@@ -197,6 +208,19 @@ def _classes(found: list[Row], total_ns: int | None) -> dict[str, Row]:
     }
 
 
+def _scale(trace: Trace) -> float | None:
+    """What the GPU times of a sampled run must be multiplied by, to stand for all of it."""
+    if trace._part or not any(map(is_sampled, coverage(trace))):
+        return None
+    query = "select sum(estimated_ns) / nullif(sum(total_ns), 0) from kernel_totals"
+    scale: float | None = trace.sql(f"{query} where backend <> 'cpu'")[0][0].as_py()
+    return scale
+
+
+def _scaled(row: Row, scale: float | None, *keys: str) -> Row:
+    return row | {key: round(row[key] * scale) for key in keys if scale and row[key] is not None}
+
+
 def measure(trace: Trace, span: str | None) -> Measures:
     """Only what JSON can hold. docs/compare.md lists the keys."""
     [there] = _rows(trace, _WHAT_THERE_IS)
@@ -215,7 +239,14 @@ def measure(trace: Trace, span: str | None) -> Measures:
     if kernels["unplaced"] or "serialized" in timings:
         gpus = []
     processes = _rows(trace, "from processes order by process_id")
-    launcher_ns = next((p["duration_ns"] for p in processes if p["role"] == "launcher"), None)
+    launchers = (row["duration_ns"] for row in processes if row["role"] == "launcher")
+    launcher_ns = max((ns for ns in launchers if ns is not None), default=None)
+    scale = _scale(trace)
+    gpus = [_scaled(gpu, scale, "busy_ns", "duration_ns") for gpu in gpus]
+    kernels = _scaled(kernels, scale, "count", "total_ns")
+    classes = _rows(trace, f"with work as ({work}) {_CLASSES}")
+    classes = [_scaled(row, scale, "count", "total_ns") for row in classes]
+    copies = _rows(trace, _COPIES)
     spans = _rows(trace, _SPAN, span)[0] if span else {"failed": None, "median_ns": None}
 
     devices = _rows(trace, "select device, name, backend, architecture, uuid from devices")
@@ -244,6 +275,7 @@ def measure(trace: Trace, span: str | None) -> Measures:
             "process_ns": there["run_ns"] if launcher_ns is None else launcher_ns,
         },
         "paused_ns": there["paused_ns"] or 0,
+        "scale": scale,
         "span": span and {"name": span, **{key: spans[key] for key in _SPAN_COUNTS}},
         "kernels": {
             "source": source,
@@ -252,8 +284,8 @@ def measure(trace: Trace, span: str | None) -> Measures:
             "left_out": kernels["left_out"],
             **dict(zip(("p50_ns", "p95_ns", "p99_ns", "max_ns"), quantiles, strict=True)),
         },
-        "classes": _classes(_rows(trace, f"with work as ({work}) {_CLASSES}"), kernels["total_ns"]),
-        "copies": _rows(trace, _COPIES),
+        "classes": _classes(classes, kernels["total_ns"]),
+        "copies": [_scaled(row, scale, "count", "total_ns", "size_bytes") for row in copies],
         "metrics": _metrics(trace, kernels["count"] if source else None),
         "losses": causes(trace),
     }

@@ -44,6 +44,8 @@ group by bar order by bar"""
 _OUTLIERS = f"""
 select process_id, step, start_ns, end_ns, elapsed_ns, busy_ns, kernels, count(*) over () as of
 from timed where is_outlier order by elapsed_ns desc, process_id, step limit {_MOST_OUTLIERS}"""
+# Steps that are longer than a sampled window are never seen fully.
+_WHOLE_STEP = "from step_bounds where is_seen and duration_ns is not null limit 1"
 _TYPICAL = """
 select start_ns, end_ns from timed where process_id = {process_id}
 order by is_warm_up, abs(elapsed_ns - {median_ns}), step limit 1"""
@@ -63,9 +65,14 @@ def step_times(trace: Trace, *, exact: bool) -> StepTimes | None:
     if not trace.sql("from step_bounds where duration_ns is not null limit 1").num_rows:
         return None
     is_host_only = not exact and sum(kernel_rows(trace).values()) > _MOST_KERNELS
+    is_host_only |= not trace.sql(_WHOLE_STEP).num_rows
     with trace._twin() as own:
         if is_host_only:
             own._files |= {table: {} for table in ("kernels", "copies", "api_calls")}
+            own.sql(
+                "create table host_bounds as select * replace (true as is_seen) from step_bounds"
+            )
+            own.sql("create or replace view step_bounds as from host_bounds")
         columns = "* replace (null::bigint as kernels)" if is_host_only else "*"
         own.sql(f"create table timed as select {columns} from steps where elapsed_ns is not null")
         processes = own.sql(_PROCESSES).to_pylist()

@@ -176,6 +176,9 @@ def _cautions(used: Sequence[Sequence[Run]], kind: str) -> Iterator[str]:
     paused = sum(bool(r.measures["paused_ns"]) for side in used for r in side if r.measures)
     if paused and kind not in ("span", "process"):
         yield f"recording was paused in {paused} of the runs, whose times cover only the rest"
+    sampled = sum(bool(r.measures.get("scale")) for side in used for r in side if r.measures)
+    if sampled and kind not in ("span", "process"):
+        yield f"{sampled} of the runs were sampled, so their times are estimates"
     devices = {run.measures["platform"] for side in used for run in side if run.measures} - {None}
     if len(devices) > 1:
         yield f"the runs used different devices: {'; '.join(sorted(devices))}"

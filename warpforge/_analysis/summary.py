@@ -3,6 +3,8 @@
 from typing import Any
 
 from warpforge import _threads
+from warpforge._analysis.coverage_words import no_window
+from warpforge._analysis.estimates import coverage, estimates
 from warpforge._analysis.explanation import explain
 from warpforge._analysis.monitoring import device_figures
 from warpforge._analysis.salt.groups import refusals
@@ -51,7 +53,7 @@ _QUERIES = {
         group by all order by reason""",
     "pauses": """
         select process_id, count(*) as count, sum(duration_ns)::bigint as paused_ns
-        from pauses group by all order by process_id""",
+        from observation where state = 'paused' group by all order by process_id""",
     "imports": """
         select format, time_origin, count(distinct file) as files
         from imports group by all order by all""",
@@ -103,6 +105,10 @@ def _why_no_gpu_work(summary: Summary, *, observed: bool, runtime: str) -> str:
             return str(loss["detail"])
     if summary["unconfirmed"]:
         return "kernels were launched, but none was seen to finish"
+    if words := no_window(summary["coverage"]):
+        return words
+    if any(row["expired_ns"] for row in summary["coverage"]):
+        return "none was launched in the time that the ring has kept"
     if summary["pauses"]:
         return "none was launched while recording was on, and it was paused for part of the run"
     if observed:
@@ -129,16 +135,19 @@ def _devices(trace: Trace) -> Summary:
 
 def summarise(trace: Trace, *, exact: bool = False) -> Summary:
     """Only what JSON can hold. docs/commands.md lists the keys."""
-    summary: Summary = {"trace": str(trace.path), "part": trace._part}
+    summary: Summary = {"trace": trace._place, "part": trace._part}
     trace.sql("from processes limit 0")  # Connects, before several threads would.
     with _threads.pool("summary", 2) as pool:
         devices, totals = pool.submit(_devices, trace), pool.submit(_totals, trace)
-        return summary | explain(trace, exact=exact) | devices.result() | totals.result()
+        summary |= explain(trace, exact=exact) | devices.result() | totals.result()
+    return summary | {"estimates": estimates(trace, summary["devices"])}
 
 
 def _totals(trace: Trace) -> Summary:
     summary: Summary = {key: trace.sql(query).to_pylist() for key, query in _QUERIES.items()}
     summary["spans"] = span_totals(trace)
+    summary["coverage"] = coverage(trace)
+    summary["partial_spans"] = trace.sql("select count(*) from partial_spans")[0][0].as_py()
     if trace._part:  # There they stand for what was not chosen.
         summary["pauses"] = []
     summary["counted"] = next(iter(trace.sql(_COUNTED).to_pylist()), None)

@@ -233,6 +233,8 @@ def cautions(shown: Sequence[Column]) -> Iterator[str]:
             launches = counted(left_out, "counted launch", "counted launches")
             rest = "Process and Energy include counting"
             yield f"{letter}: its GPU times leave out {launches}; {rest}."
+        if scale := run["scale"]:
+            yield f"{letter}: it was sampled, so its totals are estimates: {scale:.3g} × the seen."
         if run["paused_ns"]:
             how_long = duration(run["paused_ns"])
             yield f"{letter}: recording was paused for {how_long}, which its GPU times leave out."

@@ -10,7 +10,8 @@ from warpforge._analysis.summary import Summary
 from warpforge._cli import summary_services as services
 from warpforge._cli.report_tables import Column, Row, Table, clipped, table
 from warpforge._cli.summary_findings import is_healthy, none_found, sampling
-from warpforge._cli.summary_view import _CUDA_ERRORS, _ending, _origin
+from warpforge._cli.summary_heading import ending_of, leader, origin, program_of, whose
+from warpforge._cli.summary_view import _CUDA_ERRORS, process_name
 from warpforge._cli.terminal import counted, duration
 from warpforge._schema.tables import LOSS_REASONS
 from warpforge._store.trace import Trace
@@ -27,20 +28,21 @@ def _outcome(summary: Summary) -> tuple[str, str]:
     """In words, and whether that is `good` or `bad`."""
     if not summary["processes"]:
         return "Nothing has been recorded", "warn"
-    first, *others = summary["processes"]
+    first = leader(summary["processes"])
+    others = [row for row in summary["processes"] if row["role"] != "launcher"]
     if first["ending"] == "imported":
         return "Imported", "faint"
-    ending = _ending(first)
-    words = ending.plain.replace("`", "")
+    ending = ending_of(first)
+    words = whose(first, summary["processes"]) + ending.plain.replace("`", "")
     if first["role"] == "launcher" and first["ending"] == "abrupt" and others:
-        return f"{words}; its program: {_ending(others[0]).plain}", "bad"
+        return f"{words}; its program: {ending_of(program_of(first, others)).plain}", "bad"
     tone = "bad" if ending.style else "warn" if first["ending"] == "running" else "good"
     return f"{words[0].upper()}{words[1:]} after {duration(first['duration_ns'])}", tone
 
 
 def _facts(trace: Trace, summary: Summary) -> Iterator[str]:
     if summary["imports"]:
-        yield _origin(summary["imports"]).removeprefix("imported ")
+        yield origin(summary["imports"]).removeprefix("imported ")
     names = collections.Counter(row["name"] for row in summary["devices"] if row["name"])
     for name, count in names.most_common(3):
         yield f"{count} × " * (count > 1) + clipped(name, 60)
@@ -48,6 +50,8 @@ def _facts(trace: Trace, summary: Summary) -> Iterator[str]:
     if len(programs) > 1:
         ranks = {row["rank"] for row in programs} - {None}
         yield f"{len(programs):,} processes" + f" ({counted(len(ranks), 'rank')})" * bool(ranks)
+    if len(hosts := {row["host"] for row in summary["processes"]} - {None}) > 1:
+        yield f"{len(hosts):,} hosts"
     for row in trace.sql(_STARTED).to_pylist():
         if 0 < (row["start_ns"] or 0) < _LAST_DATE_NS:
             began = datetime.datetime.fromtimestamp(row["start_ns"] // 10**9, datetime.UTC)
@@ -70,10 +74,12 @@ def _alarms(summary: Summary) -> Iterator[tuple[str, str]]:
         launches = counted(row["count"], "launch", "launches")
         where = f", in span {clipped(row['span_name'], 200)}" if row["span_name"] else ""
         yield (
-            f"Process {row['process_id']} made {launches} that the GPU never confirmed. "
-            f"The oldest is {clipped(row['oldest'], 200)}{where}.",
+            f"{process_name(summary, row['process_id'])} made {launches} that the GPU never "
+            f"confirmed. The oldest is {clipped(row['oldest'], 200)}{where}.",
             "bad",
         )
+    if rest := summary["unconfirmed"][4:]:
+        yield f"So did {counted(len(rest), 'more process', 'more processes')}.", "bad"
 
 
 def _finding(finding: Row) -> Row:
@@ -106,7 +112,7 @@ def _processes(summary: Summary) -> Table:
     ]
     rows = [
         row
-        | {"words": None if row["ending"] == "imported" else _ending(row).plain.replace("`", "")}
+        | {"words": None if row["ending"] == "imported" else ending_of(row).plain.replace("`", "")}
         for row in summary["processes"]
     ]
     return table(columns, rows if len(rows) > 1 else [], "processes")
@@ -118,6 +124,7 @@ def parts(trace: Trace, summary: Summary) -> dict[str, Any]:
         "command": next((row["command"] for row in summary["processes"]), None),
         "outcome": _outcome(summary),
         "facts": [*_facts(trace, summary)],
+        "is_estimated": bool(summary["estimates"]),
         "alarms": [*_alarms(summary)],
         "findings": [*map(_finding, findings[:_MOST_FINDINGS])],
         "more_findings": len(findings[_MOST_FINDINGS:]),

@@ -9,6 +9,7 @@ from warpforge._analysis.step_times import StepTimes, step_times
 from warpforge._analysis.summary import Summary
 from warpforge._cli.report_requests import requests
 from warpforge._cli.report_tables import Column, Row, clipped, percent, table
+from warpforge._cli.summary_estimates import about, roughly
 from warpforge._cli.summary_findings import _JUDGED
 from warpforge._cli.terminal import counted, duration
 from warpforge._store.trace import Trace
@@ -141,7 +142,10 @@ def _steps(found: StepTimes, origin_ns: int) -> Row:
 
 
 def _figures(summary: Summary, steps: Row | None, served: Row | None) -> Iterator[tuple[str, ...]]:
-    if (judged := summary["judged"])["duration_ns"] and not judged["is_serialized"]:
+    if gpus := summary["estimates"] and summary["estimates"]["devices"]:
+        share = sum(gpu["busy_share"] for gpu in gpus) / len(gpus)
+        yield "GPU busy", f"~{percent(share)}", "of the whole run"
+    elif (judged := summary["judged"])["duration_ns"] and not judged["is_serialized"]:
         yield "GPU busy", percent(judged["busy_ns"] / judged["duration_ns"]), _JUDGED[judged["of"]]
     if served:
         row = served["commonest"]
@@ -149,12 +153,19 @@ def _figures(summary: Summary, steps: Row | None, served: Row | None) -> Iterato
         yield "p50 latency", duration(row["p50_ns"]), f"of {row['requests']:,} × {name}"
         yield "p99 latency", duration(row["p99_ns"]), f"at most {duration(row['max_ns'])}"
     elif steps:
-        yield "Median step", duration(steps["median_ns"]), f"of {counted(steps['steps'], 'step')}"
+        noun = (
+            "fully seen step" if summary["partial_spans"] and not steps["is_host_only"] else "step"
+        )
+        yield "Median step", duration(steps["median_ns"]), f"of {counted(steps['steps'], noun)}"
     if rated := [row for row in summary["flop_utilization"] if row["utilization"] is not None]:
         mean = sum(row["utilization"] for row in rated) / len(rated)
         rate = amount(sum(row["flop_per_s"] for row in rated) / len(rated), "FLOP/s")
         yield "Model FLOP utilisation", percent(mean), rate + " each" * (len(rated) > 1)
-    if kernels := summary["kernels"]:
+    if estimated := summary["estimates"] and summary["estimates"]["kernels"]:
+        seen = sum(row["count"] for row in summary["kernels"])
+        yield "Kernels", roughly(sum(row["count"] for row in estimated)), f"from {seen:,} seen"
+        yield "Kernel time", about(sum(row["total_ns"] or 0 for row in estimated)), "summed"
+    elif kernels := summary["kernels"]:
         count = sum(row["count"] for row in kernels)
         yield "Kernels", f"{count:,}", counted(len(kernels), "name")
         if total_ns := sum(row["total_ns"] or 0 for row in kernels):

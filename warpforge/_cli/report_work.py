@@ -52,7 +52,7 @@ def _kernel(row: Row) -> Row:
     }
 
 
-def _kernels(trace: Trace, sample: Trace) -> Table:
+def _kernels(trace: Trace, sample: Trace, summary: Summary) -> Table:
     columns = [
         Column("Kernel", "name", "code", note="note", tip="full_name"),
         Column("Operator", "operator", "code", note="origin", tip="module"),
@@ -64,7 +64,12 @@ def _kernels(trace: Trace, sample: Trace) -> Table:
         _TOTAL,
         _SHARE,
     ]
-    return table(columns, [*map(_kernel, breakdown.kernels(trace, sample))], "kernels", 700_000)
+    rows = [*map(_kernel, breakdown.kernels(trace, sample))]
+    if estimates := summary["estimates"]:
+        totals = {(r["name"], r["backend"] == "cpu"): r["total_ns"] for r in estimates["kernels"]}
+        rows = [row | {"estimate_ns": totals.get((row["name"], row["is_cpu"]))} for row in rows]
+        columns.insert(-1, Column("~ Whole run", "estimate_ns", "time"))
+    return table(columns, rows, "kernels", 700_000)
 
 
 def _operators(trace: Trace) -> Table:
@@ -116,6 +121,18 @@ def _spans(summary: Summary) -> Table:
         }
         for row in summary["spans"][:1000]
     ]
+    if estimates := summary["estimates"]:
+        by_name = {row["name"]: row for row in estimates["spans"]}
+        rows = [
+            row | by_name[span["name"]] | {"name": row["name"]}
+            for row, span in zip(rows, summary["spans"], strict=False)
+        ]
+        columns[2] = Column("~ Kernels", "kernels", "count")
+        columns[-1:] = [
+            Column("Seen fully", "whole_spans", "count"),
+            Column("GPU, their mean", "mean_gpu_ns", "time"),
+            Column("~ GPU", "gpu_ns", "time"),
+        ]
     return table(columns, rows, "span_totals", 350_000)
 
 
@@ -205,7 +222,7 @@ def parts(trace: Trace, summary: Summary, *, exact: bool) -> dict[str, Any]:
         # A sample would miss the few launches that were counted.
         roofed = trace if summary["has_kernel_counters"] else sample
         return {
-            "kernels": _kernels(trace, sample),
+            "kernels": _kernels(trace, sample, summary),
             "operators": _operators(sample),
             "operators_are_sampled": sample is not trace,
             "utilization": _utilization(summary),

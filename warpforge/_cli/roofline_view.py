@@ -178,6 +178,8 @@ def _advice(entries: list[Row]) -> Iterator[Text]:
 
 
 def loss_lines(found: Roofline) -> Iterator[str]:
+    if found.has_gaps:
+        yield "The run was seen only in part: counts and totals are of that part, and not scaled."
     for loss in abridged(found.losses):
         count = "" if loss["count"] is None else f" {loss['count']:,}"
         yield f"Lost:{count} {loss['reason']}: {loss['detail']}"

@@ -23,7 +23,8 @@ def summary(
 
     The JSON is one object: `trace`, `part` (what was chosen, or null), `findings`, `judged` (the
     time that they judge), `idle_causes` (in that time), `steps`, `requests`, `flop_utilization`,
-    `time_split`, `no_kernels` (why there are none, or null), and the lists
+    `time_split`, `no_kernels` (why there are none, or null), `estimates` (for a sampled run, or
+    null; all else is as it was seen), `partial_spans` (how many), and the lists `coverage`,
     `processes`, `devices`, `kernels`, `spans`, `copies`, `losses`, `unconfirmed`, `failed_calls`,
     `pauses`, `salt_refusals` and `device_samples`; of counting, `counted` (what the times leave
     out, or null) and `has_kernel_counters`; of PC sampling, `samples` and `hot_lines` (the 20

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
+from warpforge._analysis import coverage_words
 from warpforge._analysis.summary import Summary
 from warpforge._cli.terminal import counted, duration, plain, size
 
@@ -74,6 +75,12 @@ def sampled_devices(devices: list[Row], most: int) -> Iterator[Text]:
 
 def left_out(summary: Summary) -> Iterator[Text]:
     """What the times do not cover."""
+    rows = summary["coverage"]
+    if not summary["part"]:
+        yield from map(plain, (*coverage_words.sampling(rows), *coverage_words.expiry(rows)))
+    elif rows or summary["partial_spans"]:
+        yield plain("The run has gaps. Totals for a part of it are as seen, and not scaled.")
+    yield from (plain(words, "yellow") for words in coverage_words.attachment(rows))
     if pauses := summary["pauses"]:
         longest = max(pauses, key=lambda row: row["paused_ns"])
         how_long = f"{duration(longest['paused_ns'])} ({counted(longest['count'], 'pause')})"

@@ -1,29 +1,22 @@
 """A summary, laid out to fit one screen."""
 
 import collections
-import signal
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.constrain import Constrain
-from rich.table import Table
 from rich.text import Text
 
 from warpforge._analysis.summary import Summary
+from warpforge._cli import summary_estimates as estimated
 from warpforge._cli import summary_findings as explained
 from warpforge._cli import summary_services as services
 from warpforge._cli.inspect_samples import source_place
+from warpforge._cli.summary_cells import MOST_LINES, Row, line, span_name, table
+from warpforge._cli.summary_heading import heading
 from warpforge._cli.terminal import counted, duration, plain, size
 
-Row = dict[str, Any]
-_MOST_LINES = 4  # Of devices, or of any kind of trouble.
 _MOST_RUN_COUNTERS = 12
-_CLOCKS = {
-    "boot": "the host's boot",
-    "session": "the session's start",
-    "unknown": "an unknown origin",
-}
 _CUDA_ERRORS = {
     2: "out of memory",
     700: "illegal address",
@@ -36,79 +29,18 @@ _CUDA_ERRORS = {
 }
 
 
-def _line(*parts: Text | str) -> Text:
-    line = Text.assemble(*(plain(part) if isinstance(part, str) else part for part in parts))
-    line.no_wrap, line.overflow = True, "ellipsis"
-    return line
-
-
-def _ending(process: Row) -> Text:
-    if process["ending"] == "signal":
-        known = process["signal"] in set(signal.Signals)
-        name = signal.Signals(process["signal"]).name if known else f"signal {process['signal']}"
-        return plain(f"killed by {name}", "red")
-    if process["ending"] == "exited":
-        code = process["exit_code"]
-        return plain(
-            "exited" + ("" if code is None else f" with status {code}"), "red" * bool(code)
-        )
-    if process["ending"] == "abrupt":
-        who = "`warpforge run` was killed" if process["role"] == "launcher" else "ended abruptly"
-        return plain(who, "red")
-    return plain("still running" if process["ending"] == "running" else "recording ended")
-
-
-def _origin(imports: list[Row]) -> str:
-    formats = ", ".join(dict.fromkeys(row["format"] or "a file" for row in imports))
-    clocks = [_CLOCKS[name] for name in _CLOCKS if any(r["time_origin"] == name for r in imports)]
-    return f"imported from {formats}" + f"; times count from {' or '.join(clocks)}" * bool(clocks)
-
-
-def _heading(summary: Summary, title: str) -> Iterator[Text]:
-    processes = summary["processes"]
-    if not processes:
-        yield _line(plain(title, "bold"), "  nothing has been recorded")
-        return
-    first = processes[0]
-    yield _line(plain(title, "bold"), "  ", plain(first["command"] or "", "dim"))
-    programs = [process for process in processes if process["role"] != "launcher"]
-    facts: list[Text | str] = [_ending(first), f" after {duration(first['duration_ns'])}"]
-    if summary["imports"]:
-        ending = [] if first["ending"] == "imported" else [facts[0], "; "]
-        facts = [*ending, _origin(summary["imports"])]
-    if first["role"] == "launcher" and first["ending"] == "abrupt" and programs:
-        facts += ["; its program: ", _ending(programs[0])]
-    if len(programs) > 1:
-        ranks = {process["rank"] for process in programs} - {None}
-        facts.append(
-            f", {len(programs)} processes" + f" ({counted(len(ranks), 'rank')})" * bool(ranks)
-        )
-    yield _line(*facts)
-
-
 def _devices(devices: list[Row]) -> Iterator[Text]:
     gpus = [device for device in devices if device["duration_ns"]]
-    for gpu in gpus[:_MOST_LINES]:
+    for gpu in gpus[:MOST_LINES]:
         busy = gpu["busy_ns"] / gpu["duration_ns"]
-        yield _line(
+        yield line(
             f"GPU {gpu['device']} ({gpu['name'] or 'unknown'}): ",
             plain(f"busy {duration(gpu['busy_ns'])} ({busy:.0%})", "green"),
             f", idle {duration(gpu['idle_ns'])} ({1 - busy:.0%})",
         )
-    if rest := gpus[_MOST_LINES:]:
+    if rest := gpus[MOST_LINES:]:
         shares = sorted(gpu["busy_ns"] / gpu["duration_ns"] for gpu in rest)
-        yield _line(f"{counted(len(rest), 'more GPU')}: busy {shares[0]:.0%} to {shares[-1]:.0%}")
-
-
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], footer: str = "") -> Group:
-    table = Table(box=None, pad_edge=False, header_style="bold cyan", expand=True)
-    table.add_column(plain(headers[0]), no_wrap=True, overflow="ellipsis", ratio=1)
-    for column, header in enumerate(headers[1:], 1):
-        width = max([9, *(len(row[column]) for row in rows)])
-        table.add_column(header, justify="right", no_wrap=True, width=width)
-    for row in rows:
-        table.add_row(*map(plain, row))
-    return Group("", table, *([_line(plain(footer, "dim"))] if footer else []))
+        yield line(f"{counted(len(rest), 'more GPU')}: busy {shares[0]:.0%} to {shares[-1]:.0%}")
 
 
 def _is_only_counted(kernel: Row) -> bool:
@@ -143,7 +75,7 @@ def _kernels(kernels: list[Row], rows: int) -> Iterator[RenderableType]:
         title = f"{counted(count, where + ' kernel')}, {duration(total if timed else None)}"
         if not timed and all(map(_is_only_counted, group)):
             title = counted(count, where + " kernel")
-        yield _table([title, "count", "mean", "total", "share"], lines, footer)
+        yield table([title, "count", "mean", "total", "share"], lines, footer)
         if any(map(_is_only_counted, shown)):
             yield plain(
                 "* Serialised: every launch was counted, so its time is of a run alone.", "dim"
@@ -160,12 +92,12 @@ def _salted(kernels: list[Row]) -> Iterator[Group]:
             duration(runs["raw_ns"]),
             duration(runs["corrected_ns"]),
         ]
-        for name, runs in salted[:_MOST_LINES]
+        for name, runs in salted[:MOST_LINES]
     ]
     if lines:
         more = f"and {len(salted) - len(lines)} more; " * (len(salted) > len(lines))
         footer = f"{more}`warpforge inspect TRACE KERNEL` looks inside one"
-        yield _table(["Salted kernels", "salt", "count", "raw", "corrected"], lines, footer)
+        yield table(["Salted kernels", "salt", "count", "raw", "corrected"], lines, footer)
 
 
 def _refused(refusals: list[Row]) -> Iterator[Group]:
@@ -174,7 +106,7 @@ def _refused(refusals: list[Row]) -> Iterator[Group]:
         names.setdefault(row["reason"] or "no reason is known", []).append(row["name"] or "?")
     lines = [
         plain(f"{each[0][:60]}{f' and {len(each) - 1} more' * (len(each) > 1)}: {reason[:300]}")
-        for reason, each in list(names.items())[:_MOST_LINES]
+        for reason, each in list(names.items())[:MOST_LINES]
     ]
     if len(names) > len(lines):
         lines.append(plain("`salt_refusals` has the others", "dim"))
@@ -189,7 +121,7 @@ def _totals(summary: Summary, rows: int) -> Iterator[Group]:
     if counters := summary["run_counters"][:_MOST_RUN_COUNTERS]:
         lines = [[row["name"], _quantity(row["value"], row["unit"])] for row in counters]
         more = len(summary["run_counters"]) - len(counters)
-        yield _table(["The whole run", "value"], lines, f"and {more} more" * bool(more))
+        yield table(["The whole run", "value"], lines, f"and {more} more" * bool(more))
     for kind in dict.fromkeys(row["kind"] for row in summary["totals"]):
         group = [row for row in summary["totals"] if row["kind"] == kind]
         lines = [
@@ -201,7 +133,7 @@ def _totals(summary: Summary, rows: int) -> Iterator[Group]:
             for row in group[:rows]
         ]
         footer = f"and {len(group) - rows} more" * (len(group) > rows)
-        yield _table(
+        yield table(
             [f"Totals by {(kind or 'name').replace('_', ' ')}", "count", "total"], lines, footer
         )
 
@@ -224,17 +156,15 @@ def _samples(samples: list[Row], hot_lines: list[Row]) -> Group:
     if not any(row["instruction"] for row in samples):
         places = [(_hot_place(row), row["samples"]) for row in hot_lines]
     lines = [
-        [place, f"{count:,}", f"{count / (total or 1):.1%}"]
-        for place, count in places[:_MOST_LINES]
+        [place, f"{count:,}", f"{count / (total or 1):.1%}"] for place, count in places[:MOST_LINES]
     ]
-    return _table([counted(total, "PC sample"), "count", "share"], lines)
+    return table([counted(total, "PC sample"), "count", "share"], lines)
 
 
-def _spans(spans: list[Row], rows: int) -> Group:
+def _spans(spans: list[Row], rows: int, *, has_gaps: bool) -> Group:
     lines = [
         [
-            (span["name"] or "(no name)")
-            + f" ({span['open_spans']} open)" * bool(span["open_spans"]),
+            span_name(span),
             f"{span['spans']:,}",
             f"{span['kernels']:,}",
             duration(span["host_ns"]),
@@ -243,10 +173,10 @@ def _spans(spans: list[Row], rows: int) -> Group:
         for span in spans[:rows]
     ]
     footer = f"and {len(spans) - rows} more" if len(spans) > rows else ""
-    return _table(["Spans", "count", "kernels", "host", "GPU"], lines, footer)
+    return table(["Spans", "count", "kernels", "host", "GPU" + " seen" * has_gaps], lines, footer)
 
 
-def _copies(copies: list[Row]) -> Group:
+def _copies(copies: list[Row], title: str) -> Group:
     lines = [
         [
             (copy["direction"] or "unknown").replace("_", " "),
@@ -257,7 +187,12 @@ def _copies(copies: list[Row]) -> Group:
         ]
         for copy in copies
     ]
-    return _table(["Copies", "count", "size", "pageable", "total"], lines)
+    return table([title, "count", "size", "pageable", "total"], lines)
+
+
+def process_name(summary: Summary, key: int) -> str:
+    ranks = [row["rank"] for row in summary["processes"] if row["process_id"] == key]
+    return f"Process {key}" + "".join(f" (rank {rank})" for rank in ranks if rank is not None)
 
 
 def _trouble(summary: Summary) -> Iterator[Text]:
@@ -267,13 +202,13 @@ def _trouble(summary: Summary) -> Iterator[Text]:
         kind = "CUDA error" if (call["name"] or "cu").startswith("cu") else "status"
         meaning = f" ({_CUDA_ERRORS[call['result']]})" if call["result"] in _CUDA_ERRORS else ""
         yield plain(f"{call['name']} failed with {kind} {call['result']}{meaning}", "red")
-    for row in summary["unconfirmed"][:_MOST_LINES]:
+    for row in summary["unconfirmed"][:MOST_LINES]:
         where = f" in span {row['span_name']}" if row["span_name"] else ""
         launches = counted(row["count"], "unconfirmed launch", "unconfirmed launches")
-        message = (
-            f"Process {row['process_id']} has {launches}; the oldest is {row['oldest']}{where}"
-        )
-        yield plain(message, "yellow")
+        who = process_name(summary, row["process_id"])
+        yield plain(f"{who} has {launches}; the oldest is {row['oldest']}{where}", "yellow")
+    if rest := summary["unconfirmed"][MOST_LINES:]:
+        yield plain(f"and so have {counted(len(rest), 'more process', 'more processes')}", "yellow")
     for loss in summary["losses"]:
         if loss["reason"] in services.SERVICE_LOSSES:
             yield from services.service_loss(loss)
@@ -287,22 +222,29 @@ def _trouble(summary: Summary) -> Iterator[Text]:
 
 def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     """`rows` is how many kernel names to show."""
-    parts: list[RenderableType] = [*_heading(summary, title), *explained.findings(summary)]
+    parts: list[RenderableType] = [*heading(summary, title), *explained.findings(summary)]
+    is_estimated = bool(summary["estimates"])
     if not summary["judged"]["is_serialized"]:
-        parts += _devices(summary["devices"])
+        parts += estimated.devices(summary) if is_estimated else _devices(summary["devices"])
     parts += explained.time_lines(summary)
-    parts += services.sampled_devices(summary["device_samples"], _MOST_LINES)
+    parts += services.sampled_devices(summary["device_samples"], MOST_LINES)
     parts += services.left_out(summary)
-    parts += _kernels(summary["kernels"], rows)
+    if is_estimated:
+        parts += estimated.kernels(summary, rows)
+    as_seen = [row for row in summary["kernels"] if row["backend"] == "cpu" or not is_estimated]
+    parts += _kernels(as_seen, rows)
     parts += _salted(summary["kernels"])
     parts += _refused(summary["salt_refusals"])
     parts += _totals(summary, rows)
     if summary["samples"]:
         parts.append(_samples(summary["samples"], summary["hot_lines"]))
-    if summary["spans"]:
-        parts.append(_spans(summary["spans"], min(rows, 5)))
+    if summary["spans"] and is_estimated:
+        parts.append(estimated.spans(summary, min(rows, 5)))
+    elif summary["spans"]:
+        has_gaps = bool(summary["partial_spans"])
+        parts.append(_spans(summary["spans"], min(rows, 5), has_gaps=has_gaps))
     if summary["copies"]:
-        parts.append(_copies(summary["copies"]))
+        parts.append(_copies(summary["copies"], "Copies" + " seen" * is_estimated))
     return Constrain(Group(*parts, "", *_trouble(summary), *services.pointers(summary)), 110)
 
 
@@ -312,8 +254,12 @@ def next_query(summary: Summary) -> str | None:
         return "from unconfirmed_launches"
     if summary["counted"]:
         return "select short_name, duration_ns, timing from kernels order by 2 desc limit 10"
+    if summary["kernels"] and summary["estimates"]:
+        return "select short_name, estimated_count, estimated_ns from kernel_totals order by 3 desc"
     if summary["kernels"]:
         return "select short_name, duration_ns from kernels order by 2 desc limit 10"
+    if summary["coverage"]:
+        return "from observation"
     if summary["pauses"]:
         return "from pauses"
     filled = "totals" if summary["totals"] or summary["run_counters"] else "imports"

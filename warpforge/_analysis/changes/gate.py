@@ -104,10 +104,11 @@ def _compared(
     readers = [side.reader for side in sides]
     plan = common_plan(readers, settings)
     runs = [reader.read(plan) for reader in readers]
+    problems += troubles.of_gaps(sides, by_steps=plan.by_steps)
     for side, run in zip(sides, runs, strict=True):
         problems += _untimed(side, run)
         aside = run.cells.time_ns[run.cells.block == WARM_UP].sum()
-        if plan.by_steps and aside > 2 * run.per_launch.top.sum():
+        if plan.by_steps and not side.has_gaps and aside > 2 * run.per_launch.top.sum():
             notes.append(f"most of {side.path} is set-up or warm-up, which is not compared")
     changes, in_common = compare_runs(runs, settings)
     left_out = set(plan.skipped_tests)
@@ -145,6 +146,7 @@ def judge(judged: Side, given: Sequence[Side], settings: Settings) -> Result:
         steps, changes = _compared([judged, *usable], settings, problems, notes)
     else:
         problems += _untimed(judged, _alone(judged))
+        problems += troubles.of_gaps([judged], by_steps=judged.reader.step_count > 1)
         if not settings.budget:
             notes.append("nothing was compared: give a --baseline, or budgets in pyproject.toml")
     for budget in settings.budget:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from warpforge._analysis.changes.reading import Reader
 from warpforge._analysis.changes.settings import Settings
+from warpforge._analysis.estimates import has_gaps
 from warpforge._analysis.identity import Identity, identify
 from warpforge._analysis.losses import causes
 from warpforge._analysis.measures import _ending, _platform
@@ -52,6 +53,7 @@ class Side:
         table, condition = _KERNELS[self.reader.source or "cpu"]
         self.devices = trace.sql(_DEVICES.format(table=table, condition=condition)).to_pylist()
         self.platform = _platform([row for row in self.devices if row["name"]])
+        self.has_gaps = has_gaps(trace)
         self.problems = list(self._problems())
 
     @functools.cached_property
@@ -76,7 +78,7 @@ class Side:
         if self.reader.source is None:
             why = " in that part" if trace._part else ": `warpforge summary` says why"
             yield Problem("empty", f"{self.path} has no kernels{why}")
-        harmless = [*_HARMLESS_LOSSES, "no_attribution"]
+        harmless = [*_HARMLESS_LOSSES, "no_attribution", "expired", "expired_unexported"]
         lost = {row["reason"]: row["detail"] for row in causes(trace)}
         if self.reader.source == "cpu":  # Its kernels do not come by way of CUPTI.
             harmless += ("gpu_unobserved", "no_collector")
@@ -95,6 +97,18 @@ class Side:
             return
         if finished is False:
             yield Problem("unfinished", f"the program of {self.path} did not finish: {ending}")
+
+
+def of_gaps(sides: Sequence[Side], *, by_steps: bool) -> Iterator[Problem]:
+    """Whole steps are alike however much of a run was seen. Totals are not."""
+    for side in sides:
+        if side.has_gaps and side.reader.source and not by_steps:
+            yield Problem(
+                "gaps",
+                f"{side.path} was seen only in part (sampled, paused or expired), so it can be "
+                "judged only by steps that were seen fully: put a span named `step` around the "
+                "loop's body in every run, and make --sample-window several steps long",
+            )
 
 
 def between(judged: Side, baselines: Sequence[Side]) -> Iterator[Problem]:
@@ -121,6 +135,8 @@ def caveats(judged: Side, baselines: Sequence[Side]) -> Iterator[str]:
             f"{salted[0]} has salt in its own kernels, which bends its steps and spans, and the "
             "times of kernels for which its cost is unknown"
         )
+    if gapped := [side.path for side in sides if side.has_gaps and side.reader.step_count]:
+        yield f"{gapped[0]} was seen only in part, so only its fully seen steps and spans count"
     boards = {frozenset(row["uuid"] for row in side.devices) for side in sides}
     if len(baselines) == 1 and len(boards) > 1 and all(one and None not in one for one in boards):
         yield "the runs had different boards: give several baselines, to learn how those differ"

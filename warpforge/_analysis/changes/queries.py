@@ -92,14 +92,15 @@ DISTURBANCES = """
 # A step reaches to the next one. One that a pause cut lacks launches, and is set aside.
 STEPS = f"""
     with bounds as (
-        select process_id, if(source = 'span', span_id, null) as span_id, start_ns,
+        select process_id, if(source = 'span', span_id, null) as span_id, start_ns, is_seen,
             lead(start_ns) over in_order as next_ns,
             coalesce(next_ns, start_ns + duration_ns) as end_ns,
             count(*) over (partition by process_id) as n, row_number() over in_order - 1 as i
         from step_bounds window in_order as (partition by process_id order by start_ns)
     ),
     marked as (
-        select *, i < {{warm_up}} or end_ns is null or (next_ns is null and {{is_cut}}) or exists (
+        select *, i < {{warm_up}} or end_ns is null or not is_seen
+        or (next_ns is null and {{is_cut}}) or exists (
             from pauses
             where {{is_whole}} and pauses.process_id = bounds.process_id
                 and pauses.start_ns < end_ns
@@ -227,6 +228,7 @@ SPANS = f"""
         where state = 'ended' and coalesce(source, '') not in ('operator', 'function')
             and ({_IS_TEST} or is_unwanted is not true and not {_OF_PYTEST})
             and coalesce(start_ns >= first_ns, true) and is_untimed is not true
+            and coalesce(gpu_seen, 'full') = 'full'
             and not exists (
                 from ({{disturbances}}) as held
                 where held.process_id = spans.process_id

@@ -12,7 +12,16 @@ from typing import Any
 from warpforge._analysis.changes.names import fits
 from warpforge._errors import WarpForgeError
 
-ALLOWANCES = ("empty", "losses", "unfinished", "other-gpu", "other-timing", "same-run", "unrelated")
+ALLOWANCES = (
+    "empty",
+    "losses",
+    "unfinished",
+    "other-gpu",
+    "other-timing",
+    "same-run",
+    "unrelated",
+    "gaps",
+)
 _UNITS_NS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}
 _NUMBER = r"\s*(\d{1,18}(?:\.\d*)?|\.\d+)\s*"
 _TABLE = "[tool.warpforge.check]"

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from warpforge._analysis.estimates import has_gaps
 from warpforge._analysis.findings import queries
 from warpforge._analysis.findings.finding import Finding, Place
 from warpforge._analysis.quantities import counted, duration
@@ -36,6 +37,9 @@ class Period:
                 cursor.execute("create table judged.steps as from paced")
         else:
             trace.sql("create or replace table judged.steps as from main.steps")
+        self._has_gaps = has_gaps(trace)
+        if self._has_gaps and self.rows(queries.NO_WHOLE_STEP):
+            trace.sql(f"create or replace table judged.steps as {queries.HOST_STEPS}")
         trace.sql(queries.BOUNDS)
         if self._is_chosen and not whole:
             trace.sql(queries.LONE)
@@ -47,6 +51,10 @@ class Period:
             )
         trace.sql(queries.GAPS)
         used = self.rows(queries.DEVICES)
+        if self._has_gaps:  # From the first work to the last says nothing then.
+            busy = {row["device"]: row["busy_ns"] for row in self.rows("from gpu_busy")}
+            for row in used:
+                row["busy_ns"] = min(row["busy_ns"], busy.get(row["device"], 0))
         least_ns = _LEAST_WORK * max((row["work_ns"] for row in used), default=0)
         self.devices = {row["device"]: row for row in used if row["work_ns"] >= least_ns}
         if spare := [row["device"] for row in used if row["work_ns"] < least_ns]:
@@ -112,7 +120,7 @@ class Period:
         if self.kinds != {"steps"}:
             return None
         count = self._steps["steps"]
-        if self.trace is not self.whole:  # The ends of a sample's stretches cut through steps.
+        if self.trace is not self.whole or self._has_gaps:  # Their edges cut through steps.
             count = self.total_ns / (self._steps["mean_ns"] or math.inf) / self._gpus_of_a_step
         return float(count) or None
 

@@ -3,14 +3,26 @@
 # A host that is late by less than this was launching; by more, doing something else.
 LAUNCH_GAP_NS = 1_000_000
 
-# Without all of a trace's kernels, a step is known only from its start to the next one's.
+# Without all of a trace's kernels, a step is known only from its start to the next one's, unless a
+# ring has dropped the steps between them.
 HOST_STEPS = """
 select process_id, step, step = 0 as is_warm_up, null::boolean as is_outlier,
     null::bigint as kernels, null::bigint as busy_ns,
-    coalesce(lead(start_ns) over (partition by process_id order by step) - start_ns, duration_ns)
-        as elapsed_ns,
-    start_ns + elapsed_ns as end_ns
-from step_bounds
+    if(next_ns is null or hole_end_ns > start_ns, duration_ns, next_ns - start_ns) as elapsed_ns,
+    start_ns + elapsed_ns as end_ns, is_seen
+from (
+    select *, lead(start_ns) over (partition by process_id order by step) as next_ns
+    from step_bounds
+)
+asof left join (
+    select process_id as hole_process, start_ns as hole_ns, start_ns + duration_ns as hole_end_ns
+    from observation where state = 'expired'
+) on process_id = hole_process and next_ns > hole_ns
+"""
+# Steps that are longer than a window are never seen fully.
+NO_WHOLE_STEP = """
+select 1 from judged.steps
+having bool_or(not is_seen) and not bool_or(elapsed_ns is not null and not is_warm_up)
 """
 # From the end of warm-up; for a server, of its first request; or else from the first launch of
 # the costliest kernel, before which a program uploads its weights.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from warpforge._analysis.estimates import has_gaps
 from warpforge._analysis.losses import causes
 from warpforge._analysis.roofline.advice import advice, hindrances
 from warpforge._analysis.roofline.launches import Group, Row, Times, byte_notes, groups
@@ -33,6 +34,7 @@ class Roofline:
     devices: dict[int | None, Device]
     losses: list[Row]
     total_ns: int  # Of all kernels, chosen or not.
+    has_gaps: bool = False
 
 
 def _distance(one_ns: float | None, other_ns: float | None) -> float:
@@ -211,4 +213,5 @@ def roofline(trace: Trace, kernels: str | None = None) -> Roofline:
         names = [*dict.fromkeys((entry["short_name"] or "")[:60] for entry in entries)][:5]
         listed = ", ".join(map(repr, names))
         raise WarpForgeError(f"--kernels {kernels!r} matches no kernel: the longest are {listed}")
-    return Roofline(chosen, known, losses, sum(entry["total_ns"] or 0 for entry in entries))
+    total_ns = sum(entry["total_ns"] or 0 for entry in entries)
+    return Roofline(chosen, known, losses, total_ns, has_gaps(trace))

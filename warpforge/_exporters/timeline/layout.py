@@ -6,20 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from warpforge._exporters.timeline import lanes, looks, reading
+from warpforge._exporters.timeline import lanes, looks, pauses, reading
 from warpforge._exporters.timeline.arrows import Arrows
 from warpforge._exporters.timeline.blocks import Blocks, Drawing
 from warpforge._exporters.timeline.gathering import Runs, gather
 from warpforge._exporters.timeline.gauges import DeviceLoad, KernelCounters, Series
 from warpforge._exporters.timeline.items import NONE, Item, Look, Process, Samples, Slices, Track
 from warpforge._exporters.timeline.looks import APPEARANCES, Row, RowName
-from warpforge._exporters.timeline.pauses import pauses
 from warpforge._exporters.timeline.samples import DeviceSamples
 from warpforge._journal.columns import Array, Columns
 from warpforge._store.window import LATEST_NS, extent
 
 _SPARE_PIDS = 1 << 23  # Above any that Linux gives.
-_PAUSE = looks.look("pause", "Paused", detail="the GPU's work was not recorded")
 _GAP = looks.look(
     "gap", "Not sampled", detail="activity and DRAM rates are unknown, and drawn as 0"
 )
@@ -122,10 +120,11 @@ class _ProcessLayout:
         placed = self._on_tracks(drawing.blocks, drawing.names)
         yield from self._after_its_tracks(Slices(*drawing.with_phases(placed)))
 
-    def stretches(self, row: str, look: Look, times: Columns) -> Iterator[Item]:
+    def stretches(self, row: str, their_looks: list[Look], times: Columns) -> Iterator[Item]:
         zeros = np.zeros(len(times), "i8")
-        rows = self._on_tracks(times.with_columns(look=zeros, name=zeros), [RowName(row)])
-        yield from self._after_its_tracks(Slices(rows, [look]))
+        times = times.with_columns(look=times.arrays.get("look", zeros), name=zeros)
+        rows = self._on_tracks(times, [RowName(row)])
+        yield from self._after_its_tracks(Slices(rows, their_looks))
 
     def uses(self, device: int) -> bool:
         return f"GPU {device}" in self._loads
@@ -135,7 +134,7 @@ class _ProcessLayout:
             if isinstance(piece, Series):
                 yield from self._samples([piece])
             else:
-                yield from self.stretches(f"GPU {device}: gaps in sampling", _GAP, piece)
+                yield from self.stretches(f"GPU {device}: gaps in sampling", [_GAP], piece)
 
     def ending(self, losses: list[tuple[int, Look]]) -> Iterator[Item]:
         for gpu, load in self._loads.items():
@@ -159,7 +158,7 @@ class Layout:
         self.track_numbers, self.arrows = itertools.count(1), Arrows()
         self.counters, self.slices = KernelCounters(trace), 0
         self._blocks, self.samples = Blocks(trace, self.window), samples
-        self._pauses = pauses(trace, samples.shown)
+        self._pauses = pauses.pauses(trace, samples.shown)
 
     def _loss(self, row: Row) -> tuple[int, Look]:
         """One with no time is put at its process's end. A window shows them all, at its edges."""
@@ -218,7 +217,7 @@ class Layout:
                 del undrawn[device]
                 yield from layout.device(device)
             if process_id in self._pauses:
-                yield from layout.stretches("GPU recording", _PAUSE, self._pauses[process_id])
+                yield from layout.stretches("GPU recording", pauses.LOOKS, self._pauses[process_id])
             notes = [self._loss(row) for row in self._losses[process_id]]
             if count := self._blocks.left_out.get(process_id):
                 detail = "there are too many: choose fewer kernels with --start, --end or --span"

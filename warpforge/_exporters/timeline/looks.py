@@ -58,6 +58,7 @@ def _span(row: Row) -> Look:
         state=None if row["state"] == "ended" else row["state"],
         error=row["error"],
         source=None if row["source"] == "python" else row["source"],
+        gpu_seen=None if row["gpu_seen"] == "full" else row["gpu_seen"],
         otel_trace_id=row["otel_trace_id"],
         otel_span_id=row["otel_span_id"],
     )
@@ -163,7 +164,7 @@ APPEARANCES = {
         _thread(""),
         "thread_id",
         _span,
-        "name state error source attributes otel_trace_id otel_span_id",
+        "name state error source attributes otel_trace_id otel_span_id gpu_seen",
         {"number": "span_id", "parent": "parent_id"},
     ),
     "logs": Appearance(

@@ -1,0 +1,197 @@
+"""A sampled run's estimates against its truth, and what every reader makes of its gaps."""
+
+import dataclasses
+import json
+
+import pytest
+
+import warpforge
+from tests.analyses.sampled_programs import LOADS, MS, S, record, steer
+from tests.analyses.scenes import scene, table
+from tests.driving import cli_here
+from tests.timeline.scenes import Program, export
+from warpforge._analysis.measures import measure
+from warpforge._analysis.summary import summarise
+from warpforge._analysis.sweep import swept
+from warpforge._store import parts
+from warpforge._store.projection import expired_rows
+from warpforge._store.thinning import thinned
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    made = {}
+
+    def run(name):
+        if name not in made:
+            path = tmp_path_factory.mktemp("sampled") / "trace"
+            made[name] = path, record(path, LOADS[name])
+        return made[name]
+
+    return run
+
+
+def ask(path, query):
+    with warpforge.open(path) as trace:
+        return trace.sql(query).to_pylist()
+
+
+@pytest.mark.parametrize("name", LOADS)
+def test_estimates_are_within_a_few_percent_of_the_truth(runs, name):
+    path, steps = runs(name)
+    kernels = [kernel for _, _, launched in steps for kernel in launched]
+    work_ns = sum(end - start for _, start, end in kernels)
+    [row] = ask(path, "from kernel_totals, coverage, (select busy_ns from gpu_busy)")
+    assert row["is_estimate"]
+    assert row["count"] < len(kernels) / 3
+    assert row["estimated_count"] == pytest.approx(len(kernels), rel=0.03)
+    assert row["estimated_ns"] == pytest.approx(work_ns, rel=0.03)
+    assert row["busy_ns"] / row["observed_ns"] == pytest.approx(work_ns / kernels[-1][2], rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["deep queue", "synchronous steps"])
+def test_unseen_work_at_the_start_of_a_window_is_not_idle_time(runs, name):
+    path, steps = runs(name)
+    with warpforge.open(path) as trace:
+        gaps = trace.table("idle_gaps").to_pylist()
+        [busy] = trace.table("gpu_busy").to_pylist()
+        assert (
+            swept(trace, set())[busy["device"]].items()
+            >= {key: busy[key] for key in ("busy_ns", "idle_ns", "paused_ns")}.items()
+        )
+        whole = trace.sql("from steps where is_seen").to_pylist()
+        others = trace.sql(
+            "select distinct kernels, busy_ns, elapsed_ns from steps where not is_seen"
+        )
+        assert (
+            trace.sql(
+                "from critical_path anti join (from steps where is_seen) using (step)"
+            ).num_rows
+            == 0
+        )
+    assert max(gap["duration_ns"] for gap in gaps) < LOADS[name].rest_ns + MS
+    assert sum(gap["duration_ns"] for gap in gaps) == busy["idle_ns"]
+    assert len(whole) + 100 < len(steps)
+    assert {step["kernels"] for step in whole} == {20}
+    assert all(step["elapsed_ns"] < 1.01 * step["busy_ns"] for step in whole)
+    assert others.to_pylist() == [dict.fromkeys(others.column_names)]
+
+
+def test_a_thinned_or_narrowed_trace_keeps_the_edges_of_its_windows(runs):
+    path, _ = runs("deep queue")
+    query = "select sum(idle_ns) / sum(duration_ns) as share from gpu_busy"
+    with warpforge.open(path) as trace, thinned(trace, 900) as sample:
+        assert sample.sql(query)[0][0].as_py() < 0.01
+    part = json.loads(cli_here("summary", path, "--span", "step", "--json").stdout)
+    assert part["devices"][0]["idle_ns"] < 0.01 * part["devices"][0]["busy_ns"]
+    assert part["estimates"] is None
+
+
+def test_the_summary_marks_estimates_and_its_findings_are_for_each_step(runs):
+    path, steps = runs("launch-bound")
+    said = " ".join(cli_here("summary", path).stdout.split())
+    for words in ("busy ~40%", "12 windows saw 12.0 s of 1.20 min", "20 gaps a step", "~28."):
+        assert words in said
+    assert "paused" not in said
+    [span] = ask(path, "from span_estimates")
+    assert (span["spans"], span["mean_kernels"], span["mean_gpu_ns"]) == (len(steps), 20, 80 * MS)
+
+
+def test_the_report_and_the_timeline_show_what_was_not_seen(runs, tmp_path):
+    path, _ = runs("steps longer than a window")
+    assert cli_here("report", path, "-o", tmp_path / "page.html").returncode == 0
+    page = (tmp_path / "page.html").read_text()
+    for words in ("Sampled: ~ marks", "~ Whole run", "no step was seen fully", "Not recorded"):
+        assert words in page
+    export(runs("deep queue")[0], tmp_path / "timeline.json", "chrome")
+    events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
+    names = [event["name"] for event in events]
+    assert (names.count("Between windows"), names.count("Earlier work")) == (13, 12)
+    assert {e["args"].get("gpu_seen") for e in events if e["name"] == "step"} == {
+        None,
+        "partial",
+        "none",
+    }
+
+
+def test_a_run_with_no_window_says_what_to_do_and_why_it_stayed_attached(tmp_path):
+    record(tmp_path / "t", LOADS["launch-bound"], count=0, period_ns=4 * S, stays_attached="a why")
+    said = " ".join(cli_here("summary", tmp_path / "t").stdout.split())
+    assert "one window of 1.00 s in every 4.00 s, and none fell" in said
+    assert "--sample-window 10ms" in said
+    assert "stayed attached between windows, at some cost: a why" in said
+    assert ask(tmp_path / "t", "select scale from coverage") == [{"scale": None}]
+
+
+def test_pauses_and_expired_time_are_neither_idle_nor_scaled_over(tmp_path):
+    with Program(tmp_path / "t") as program:
+        for time, is_paused in ((0, 0), (10 * S, 1), (30 * S, 0)):
+            steer(program, time, 10 * S, paused=is_paused)
+        for start in (0, 30 * S, 40 * S):
+            program.window(start, start + S)
+            program.span("request", start + MS, start + S - MS)
+            for n in range(10):
+                program.kernel("work", start + n * S // 10, start + n * S // 10 + 50 * MS)
+        program.window(50 * S, 50 * S)
+        program.span("request", 5 * S, 6 * S)
+    hole = expired_rows(
+        program.writer.slot, [(program.zero + 40 * S + S // 2, program.zero + 50 * S)]
+    )
+    with warpforge.open(tmp_path / "t") as trace:
+        content = parts.encode("steering", hole["steering"])
+        (tmp_path / "hole.parquet").write_bytes(content)
+        trace._files["steering"][str(tmp_path / "hole.parquet")] = parts.digest(content)
+        [row] = trace.table("coverage").to_pylist()
+        assert (row["paused_ns"], row["expired_ns"]) == (20 * S, 9.5 * S)
+        assert row["represented_ns"] == 20.5 * S
+        assert trace.table("gpu_busy")["idle_ns"].to_pylist() == [25 * 50 * MS]
+        requests = trace.sql("select latency_ns > 0, kernels from requests order by start_ns")
+        assert [*zip(*requests.to_pydict().values(), strict=True)] == [
+            (True, 0),
+            (True, None),
+            (True, 0),
+            (True, None),
+        ]
+        assert summarise(trace)["pauses"][0]["paused_ns"] == 20 * S
+
+
+def test_the_gate_compares_whole_steps_and_refuses_totals(runs, tmp_path):
+    load, (sampled, _) = LOADS["launch-bound"], runs("launch-bound")
+    record(tmp_path / "same", load, count=1, sampled=False)
+    record(tmp_path / "fast", dataclasses.replace(load, kernel_ns=3 * MS), count=1, sampled=False)
+    record(tmp_path / "bare", load, count=1, sampled=False, spans=False)
+    same, fast, bare = (
+        cli_here("check", sampled, "--baseline", tmp_path / name)
+        for name in ("same", "fast", "bare")
+    )
+    assert (same.returncode, fast.returncode, bare.returncode) == (0, 1, 1)
+    assert "fully seen steps" in " ".join(same.stdout.split())
+    assert "+33" in fast.stdout
+    assert "was seen only in part" in " ".join(bare.stdout.split())
+
+
+def test_compare_scales_a_sampled_run_and_says_so(runs):
+    path, steps = runs("launch-bound")
+    with warpforge.open(path) as trace:
+        found = measure(trace, "step")
+    assert found["times"]["busy_ns"] == pytest.approx(len(steps) * 80 * MS, rel=0.03)
+    assert (found["paused_ns"], round(found["scale"])) == (0, 6)
+
+
+def test_a_straggler_is_found_from_the_steps_that_were_seen(tmp_path):
+    for rank in range(3):
+        with scene(tmp_path / "t", rank, rank) as made:
+            steer(made.program, 0, 10 * S)
+            for window in ((0, 0), (2050, 4500), (7050, 9500), (10_000, 10_000)):
+                made.program.window(*(1000 * time for time in window))
+            for start in range(0, 10_000, 1000):
+                made.span("step", start, start + 990)
+                work = 800 if rank == 1 else 500
+                for launch, name, edges in (
+                    (10, "k", (20, work)),
+                    (100, "ncclKernel_AllReduce", (work, 900)),
+                ):
+                    if 2050 < (start + launch - 2000) % 5000 + 2000 < 4500 and start >= 2000:
+                        made.kernel(start + launch, *(start + edge for edge in edges), name)
+    found = table(tmp_path / "t", "select rank, collectives, late_ns, is_straggler from stragglers")
+    assert found == [(0, 2, 0, False), (1, 2, 600, True), (2, 2, 0, False)]
