@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +10,11 @@ from warpforge._cli import arguments, bulk
 from warpforge._cli.arguments import TracePath, open_trace
 from warpforge._cli.terminal import counted, progress_bar, say, size
 from warpforge._errors import WarpForgeError
+from warpforge._journal import upkeep
 from warpforge._journal.layout import TraceFolder
+
+if TYPE_CHECKING:
+    from warpforge._exporters.otlp.options import Options
 
 
 class Target(enum.StrEnum):
@@ -43,6 +47,34 @@ def _write_timeline(trace: str, output: str, to: Target, **window: Any) -> None:
         say(f"the trace has losses, shown in its Losses rows: {', '.join(written.losses)}")
 
 
+def _slow_ns(folder: TraceFolder, slow_span: str | None, *, only_slow: bool) -> int | None:
+    if slow_span is not None:
+        return round(upkeep.seconds("--slow-span", slow_span) * 1e9)
+    if not only_slow:
+        return None
+    if recorded_s := upkeep.Upkeep.load(folder).slow_span_s:
+        return round(recorded_s * 1e9)
+    raise WarpForgeError(
+        f"--only-slow needs --slow-span, such as 500ms, as {folder.given} was recorded with none"
+    )
+
+
+def _send(folder: TraceFolder, options: "Options", patience_s: float) -> int:
+    from warpforge._exporters.otlp.export import export
+    from warpforge._exporters.otlp.options import endpoint_of
+
+    resume = f"`{options.resume_command(folder.given, endpoint_of(options.destinations()))}`"
+    try:
+        with progress_bar("Sending") as progress:
+            report = export(folder, options, patience_s, progress)
+    except KeyboardInterrupt:
+        say(f"interrupted: {resume} resumes from there")
+        raise
+    for line in report.lines(resume):
+        say(line)
+    return 0 if report.whole else 1
+
+
 def export(
     trace: TracePath,
     to: Annotated[Target, typer.Option(help="A timeline file, or an OpenTelemetry collector.")],
@@ -62,6 +94,15 @@ def export(
     protocol: arguments.OtlpProtocol = None,
     detail: arguments.OtlpDetail = None,
     span_budget: arguments.SpanBudget = None,
+    only_slow: Annotated[
+        bool, typer.Option("--only-slow", help="Send only slow spans, and what is in them.")
+    ] = False,
+    slow_span: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="What is slow, if not as in the recording; implies --only-slow."
+        ),
+    ] = None,
     patience: Annotated[
         float | None,
         typer.Option(
@@ -87,6 +128,7 @@ def export(
     if to is not Target.otlp:
         _refuse(to, endpoint=endpoint, protocol=protocol, detail=detail, span_budget=span_budget)
         _refuse(to, patience=patience, afresh=afresh, skip_refused=skip_refused)
+        _refuse(to, only_slow=only_slow, slow_span=slow_span)
         if not output:
             example = "timeline.json" if to is Target.chrome else "timeline.pftrace"
             raise WarpForgeError(f"--to {to} needs a file to write: add -o {example}")
@@ -102,16 +144,5 @@ def export(
             "nothing was sent, as OTEL_SDK_DISABLED or OTEL_*_EXPORTER=none has switched export off"
         )
         return 0
-    from warpforge._exporters.otlp.export import export
-    from warpforge._exporters.otlp.options import endpoint_of
-
-    resume = f"`{options.resume_command(trace, endpoint_of(options.destinations()))}`"
-    try:
-        with progress_bar("Sending") as progress:
-            report = export(folder, options, patience or 15, progress)
-    except KeyboardInterrupt:
-        say(f"interrupted: {resume} resumes from there")
-        raise
-    for line in report.lines(resume):
-        say(line)
-    return 0 if report.whole else 1
+    slow_ns = _slow_ns(folder, slow_span, only_slow=only_slow)
+    return _send(folder, dataclasses.replace(options, slow_ns=slow_ns), patience or 15)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from warpforge._errors import WarpForgeError
 from warpforge._exporters.otlp.options import Options, endpoint_of
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 
 _PATIENCE_S = 5.0
 
@@ -15,6 +16,7 @@ class ExportAfterwards:
         self.lines: list[str] = []
 
     def start(self, trace: TraceFolder) -> None:
+        self._options = self._options.following(Upkeep.load(trace))
         label = endpoint_of(self._options.destinations())
         self._trace, self._resume = trace, f"`{self._options.resume_command(trace.given, label)}`"
         self.lines = [f"the export was not finished: {self._resume} goes on with it"]

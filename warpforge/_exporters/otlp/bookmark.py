@@ -6,16 +6,17 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import claims, locks
+from warpforge._journal import claims, deliveries, locks
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.layout import TraceFolder, list_folder
 
 # A segment, and how many of one stream's items in it are delivered.
 Point = tuple[int, int]
+_LAST_NOTED = 10**9 - 1  # Beyond every segment.
 
 
 def _name(*key: object) -> str:
@@ -44,9 +45,11 @@ class Bookmark:
         self._stem: str | None = None
         self._lock: int | None = None
         self._saving = threading.Lock()
+        self._delivery, self._owed_signals = f"otlp-{_name(endpoint)[:8]}", list[str]()
         self.found = self.waited = False
         self.points: dict[str, Point] = {}
         self.budget: int | None = None
+        self.slow_ns: int | None = None
         self.rejected = 0
         self.finished: list[int] = []  # If a live export has ended well, the writers that it saw.
 
@@ -62,6 +65,28 @@ class Bookmark:
     def covers_all(self) -> bool:
         writers = filter(self._trace.segments, self._trace.slots())
         return bool(self.finished) and {*writers} <= {*self.finished}
+
+    def tell_ring(self, signals: Iterable[str], *, is_live: bool) -> None:
+        """From here on a ring hears of its progress, if it is a recording's own export."""
+        folder = os.path.join(self._trace.journal, "deliveries")
+        paths = (self._trace.journal, folder, os.path.join(folder, self._delivery))
+        if not any(map(os.path.islink, paths)) and (is_live or os.path.isdir(paths[-1])):
+            self._owed_signals = [*signals]
+            deliveries.note(self._trace, self._delivery, deliveries.EVERY_WRITER, 0)
+
+    def passed(self, slot: int, signals: Iterable[str]) -> int:
+        """The writer's first segment that is not known to have arrived whole, for these signals."""
+        return min(self.points.get(f"{slot}.passed.{signal}", (0, 0))[0] for signal in signals)
+
+    def pass_to(self, slot: int, signals: Iterable[str], next_segment: int) -> None:
+        behind = [signal for signal in signals if self.passed(slot, [signal]) < next_segment]
+        for signal in behind:
+            self.points[f"{slot}.passed.{signal}"] = (next_segment, 0)
+        if behind and self._owed_signals and self.save():
+            with self._saving:
+                reached = min(self.passed(slot, self._owed_signals), _LAST_NOTED)
+                if reached > deliveries.owed(self._trace, slot).get(self._delivery, 0):
+                    deliveries.note(self._trace, self._delivery, slot, reached)
 
     def __enter__(self) -> Self:
         while not self._try_to_lock():
@@ -112,15 +137,17 @@ class Bookmark:
                 points = {name: (int(a), int(b)) for name, (a, b) in stored["points"].items()}
                 budget = None if stored["budget"] is None else max(int(stored["budget"]), 0)
                 rest = int(stored["rejected"]), [*map(int, stored["finished"])]
+                slow_ns = max(int(stored.get("slow_ns") or 0), 0) or None
                 is_in_step = stored.get("replaced", []) == self._replaced
                 if stored["clocks"].items() <= self._clocks.items() and is_in_step:
                     self.points, self.budget, self.found = points, budget, True
-                    self.rejected, self.finished = rest
+                    (self.rejected, self.finished), self.slow_ns = rest, slow_ns
 
     def save(self) -> bool:
         """Says whether it could."""
         with self._saving, contextlib.suppress(OSError):
-            content = {name: getattr(self, name) for name in ("budget", "rejected", "finished")}
+            names = ("budget", "slow_ns", "rejected", "finished")
+            content = {name: getattr(self, name) for name in names}
             content |= {"endpoint": self._endpoint, "clocks": self._clocks}
             text = json.dumps(content | {"points": self.points.copy(), "replaced": self._replaced})
             if self._stem and self._is_current:
@@ -128,8 +155,9 @@ class Bookmark:
                 return True
         return False
 
-    def start_again(self, budget: int | None) -> None:
-        self.points, self.budget, self.rejected, self.finished = {}, budget, 0, []
+    def start_again(self, budget: int | None, slow_ns: int | None) -> None:
+        self.points, self.rejected, self.finished = {}, 0, []
+        self.budget, self.slow_ns, self.found = budget, slow_ns, False
 
     def discard(self) -> None:
         if self._stem and self._is_current:

@@ -19,6 +19,7 @@ from warpforge._exporters.otlp.patience import Patience
 from warpforge._exporters.otlp.report import Report
 from warpforge._exporters.otlp.transport.settings import Destination, Signal
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 
 _POLL_S = 0.5
 _PATIENCE_S = 5.0  # For a receiver that makes no progress, once the recording has ended.
@@ -72,7 +73,8 @@ class _Starter:
         if self._in_program and self.asked.is_set():
             self._let_go(reason)
         else:
-            self.warn_once("trouble", f"{reason}; the program is not held up, and nothing is lost")
+            lost = "nothing is lost" + " until the ring drops it" * Upkeep.load(self._trace).is_ring
+            self.warn_once("trouble", f"{reason}; the program is not held up, and {lost}")
 
     def stand_by(self) -> bool:
         if self._in_program and self.asked.is_set():
@@ -111,7 +113,7 @@ def _follow(
 
     patience, on_trouble = starter.patience, starter.on_trouble
     with Delivery(destinations, bookmark, report, patience, on_trouble=on_trouble) as delivery:
-        export, interval_s = Export(trace, delivery), _metrics_interval_s()
+        export, interval_s = Export(trace, delivery, owes_all=True), _metrics_interval_s()
         metrics_due = time.monotonic() + interval_s
         while not starter.over.is_set():
             asked = starter.asked.is_set()
@@ -122,6 +124,10 @@ def _follow(
             if failed := " and ".join(report.failures):
                 later = f"{starter.resume} resumes it afterwards"
                 starter.warn_once("failure", f"the live export of {failed} has stopped: {later}")
+            if report.expired:
+                starter.warn_once(
+                    "expired", "the ring has dropped events that were not exported yet"
+                )
             if not starter.over.wait(_POLL_S) and asked:
                 caught_up.set()
         export.catch_up(final=True)
@@ -134,9 +140,11 @@ def _export(trace: TraceFolder, options: Options, bookmark: Bookmark, starter: _
     if bookmark.covers_all:
         return Report(label, overtaken=True)
     if not bookmark.found:
-        bookmark.start_again(options.budget)
+        bookmark.start_again(options.budget, options.slow_ns)
+    if is_ring := Upkeep.load(trace).is_ring:
+        bookmark.tell_ring(destinations, is_live=True)
     bookmark.finished = []
-    total = Report(label, resumable=bookmark.save())
+    total = Report(label, resumable=bookmark.save(), slow_ns=bookmark.slow_ns, is_ring=is_ring)
     # Spans have a reader of their own, so that a backend for logs that is down holds none back.
     spans = {signal: destinations.pop(signal) for signal in {Signal.traces} & {*destinations}}
     groups = [(group, Report(label), threading.Event()) for group in (spans, destinations) if group]

@@ -6,6 +6,7 @@ import json
 from warpforge._errors import warn
 from warpforge._exporters.otlp.options import Options, endpoint_of
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
 
 _WAIT_S = 45  # Only if it has hung: it answers within limits of its own.
@@ -20,6 +21,7 @@ class LiveExport:
         self.lines: list[str] = []
 
     def start(self, trace: TraceFolder) -> None:
+        self._options = self._options.following(Upkeep.load(trace))
         label = endpoint_of(self._options.destinations())
         self._resume_command = self._options.resume_command(trace.given, label)
         brief = {

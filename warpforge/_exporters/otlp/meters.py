@@ -16,11 +16,12 @@ from warpforge._exporters import counted
 from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes
 from warpforge._exporters.otlp.work_encoder import distinct
-from warpforge._journal.columns import Array
+from warpforge._journal.columns import Array, Events
 from warpforge._store.arrays import Rows
 
 MOST_NAMES = 200
 _MOST_STRETCHES = 1 << 16
+_OBSERVED, _OF_LOSSES = "warpforge.observed.time", "warpforge.loss."
 # Name: unit, description, and the attribute that tells its series apart.
 _METRICS = {
     "warpforge.kernel.count": ("{kernel}", "Kernels that ran.", "warpforge.kernel.short_name"),
@@ -32,6 +33,7 @@ _METRICS = {
     ),
     "warpforge.gpu.busy.time": ("s", "Time with any work of this process on the GPU.", ""),
     "warpforge.copy.bytes": ("By", "Bytes copied or set.", "warpforge.copy.direction"),
+    _OBSERVED: ("s", "Time in which GPU work was recorded, if not all of it was.", ""),
     "warpforge.loss.count": ("{loss}", "Rows in the losses table.", "warpforge.loss.reason"),
     "warpforge.loss.records": ("{record}", "Records lost, where known.", "warpforge.loss.reason"),
 }
@@ -87,6 +89,31 @@ class Meters:
         self._series: dict[str, Counter[tuple[int | None, str]]] = {n: Counter() for n in _METRICS}
         self._names: set[str] = set()
         self._busy: dict[int, Busy] = {}
+        self._since_ns = 0
+        self._is_steered = self._is_sampled = False
+        # On the journal's clock: when each open window began, and the sum of the others.
+        self._windows: dict[int, int] = {}
+        self._observed_ns = 0
+        self._windows_from: int | None = 0  # None until the first chunk after a hole.
+
+    def start_again(self, now_ns: int) -> None:
+        """Losses go on, as none of them claims to cover a time."""
+        self._series = {
+            name: values if name.startswith(_OF_LOSSES) else Counter()
+            for name, values in self._series.items()
+        }
+        self._busy, self._since_ns = {}, now_ns
+        self._windows, self._observed_ns, self._windows_from = {}, 0, None
+
+    def note_windows(self, events: Events) -> None:
+        if self._windows_from is None:
+            self._windows_from = int(events["anchor"]["time"].min())
+        self._is_steered |= bool(len(events["steering"]))
+        self._is_sampled |= bool(events["steering"]["period_ns"].any())
+        for row in events.rows("window_begin"):
+            self._windows.setdefault(row["window"], max(row["time"], self._windows_from))
+        for row in events.rows("window_end"):
+            self._observed_ns += max(row["time"] - self._windows.pop(row["window"], row["time"]), 0)
 
     def take_in(self, rows: Rows, *, imported: bool) -> None:
         series = self._series
@@ -132,18 +159,25 @@ class Meters:
             here = devices == device
             self._busy.setdefault(device, Busy()).add(starts[here], ends[here])
 
-    def read(self, start_ns: int, now_ns: int) -> list[Metric]:
+    def read(self, start_ns: int, now_ns: int, epoch_offset: int = 0) -> list[Metric]:
+        if self._is_steered:
+            open_ns = sum(max(now_ns - epoch_offset - t, 0) for t in self._windows.values())
+            self._series[_OBSERVED][None, ""] = self._observed_ns + open_ns
         busy = Counter({(key, ""): busy.total_ns for key, busy in self._busy.items()})
         metrics = []
         for name, values in (self._series | {"warpforge.gpu.busy.time": busy}).items():
             unit, description, key = _METRICS[name]
-            points = []
+            points, is_of_work = [], name != _OBSERVED and not name.startswith(_OF_LOSSES)
+            since_ns = start_ns if name.startswith(_OF_LOSSES) else max(start_ns, self._since_ns)
+            if self._is_sampled and is_of_work:  # A dashboard of totals must not pick these up.
+                name = name.replace("warpforge.", "warpforge.sampled.", 1)
+                description += " Only of the sampled windows."
             for (device, label), value in values.items():
                 about = {} if device is None else dict(self._devices(device))
                 about |= {key: attributes.text(label or "", 200)} if key else {}
                 point = NumberDataPoint(
                     attributes=attributes.key_values(about),
-                    start_time_unix_nano=max(start_ns, 0),
+                    start_time_unix_nano=max(since_ns, 0),
                     time_unix_nano=max(now_ns, 0),
                 )
                 if unit == "s":

@@ -109,10 +109,13 @@ class Run(NamedTuple):
 
 
 class SpanTree:
-    """The places of one writer's open and recent spans."""
+    """The places of one writer's open and recent spans.
 
-    def __init__(self, run: Run, process: Place, ids: Ids) -> None:
-        self.process, self._run, self._ids = process, run, ids
+    Unless it `sends_all`, links lead only to the traces that `link_to` is given.
+    """
+
+    def __init__(self, run: Run, process: Place, ids: Ids, *, sends_all: bool = True) -> None:
+        self.process, self._run, self._ids, self._sends_all = process, run, ids, sends_all
         self._places: dict[int, Place] = {}
         self._ended: deque[int] = deque()
         self._operators = 0
@@ -120,6 +123,20 @@ class SpanTree:
     def __getitem__(self, row_id: int | None) -> Place:
         """What has no span, or one that is unknown, belongs to the process."""
         return self._places.get((row_id or 0) & COUNTER_MASK, self.process)
+
+    def __contains__(self, span: object) -> bool:
+        return span in self._places
+
+    def link_to(self, place: Place) -> None:
+        if not place.parent and len(self.process.onward) < _MOST_ONWARD:
+            self.process.onward += (place.address,)
+
+    def skip_hole(self, still_open: Container[int]) -> None:
+        """The others have ended in segments that are gone."""
+        for span, place in self._places.items():
+            if not place.ended and span not in still_open:
+                place.ended = True
+                self._ended.append(span)
 
     def take_in(self, events: Events, *, is_import: bool) -> None:
         begins = events["span_begin"]
@@ -186,7 +203,8 @@ class SpanTree:
                 place.sampled = bool(wanted or (place.sampled and (remote or current)))
             place.links += tuple(dict.fromkeys(wanted))
             leader = outer if outer.is_ours and outer.sampled else self.process
-            if not place.parent and place.sampled and len(leader.onward) < _MOST_ONWARD:
+            is_sent = place.sampled and self._sends_all
+            if not place.parent and is_sent and len(leader.onward) < _MOST_ONWARD:
                 leader.onward += (place.address,)
         place.in_request = bool(outer.in_request or remote or contexts.links)
         place.began = None if place.in_request else (number, time)

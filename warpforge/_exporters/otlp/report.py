@@ -4,7 +4,9 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, field
 
+from warpforge._exporters.otlp.options import time_text
 from warpforge._exporters.otlp.transport.settings import Signal
+from warpforge._journal.expiry import joined
 
 _NOUNS = {Signal.traces: "span", Signal.logs: "log record", Signal.metrics: "metric"}
 
@@ -13,9 +15,12 @@ def _count(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def _amounts(counts: Counter[Signal]) -> str:
-    parts = [_count(counts[signal], noun) for signal, noun in _NOUNS.items() if counts[signal]]
+def _joined(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing"
+
+
+def _amounts(counts: Counter[Signal]) -> str:
+    return _joined([_count(counts[each], noun) for each, noun in _NOUNS.items() if counts[each]])
 
 
 @dataclass
@@ -34,6 +39,10 @@ class Report:
     not_taken: set[Signal] = field(default_factory=set)
     counted_all: bool = True  # If not, more is unsent than `unsent` says.
     resumable: bool = True
+    is_ring: bool = False
+    slow_ns: int | None = None
+    # What a ring dropped before it was sent: a writer, and a first and last segment (None: all).
+    expired: list[tuple[int, int, int | None]] = field(default_factory=list)
     overtaken: bool = False  # Another export, which this one waited for, has done the work.
 
     def merged(self, *others: "Report") -> "Report":
@@ -52,6 +61,7 @@ class Report:
                 "not_taken",
             ):
                 getattr(total, name).update(getattr(other, name).copy())
+            total.expired = total.expired + other.expired
             total.remark = total.remark or other.remark
             total.counted_all &= other.counted_all
             total.resumable &= other.resumable
@@ -63,7 +73,7 @@ class Report:
 
     @property
     def whole(self) -> bool:
-        return self.finished and not self.rejected.total()
+        return self.finished and not self.rejected.total() and not self.expired
 
     def lines(self, resume_command: str) -> list[str]:
         if self.overtaken:
@@ -75,6 +85,7 @@ class Report:
         work = {
             k: _count(n, "kernel or copy", "kernels and copies") for k, n in self.left_out.items()
         }
+        lines += self._slow_lines(self.slow_ns) if self.slow_ns else []
         if self.left_out["folded"]:
             summaries = _count(self.left_out["summaries"], "summary span")
             lines.append(
@@ -96,8 +107,43 @@ class Report:
             lines.append(f"the endpoint takes no {' or '.join(sorted(self.not_taken))}")
         return lines + self.problems(resume_command)
 
+    def _slow_lines(self, slow_ns: int) -> list[str]:
+        counts = self.left_out
+        loops, trimmed = counts["slow_none"], counts["slow_latest"]
+        slow = _count(counts["slow_all"] + trimmed + loops, "span")
+        quick = [
+            _count(counts["quick_spans"], "other span"),
+            _count(counts["quick_work"], "kernel or copy", "kernels and copies"),
+            _count(counts["quick_logs"], "log record"),
+        ]
+        left_out = _joined([amount for amount in quick if not amount.startswith("0 ")])
+        lines = [f"{slow} lasted over {time_text(slow_ns)}; left out {left_out}, as asked"]
+        if loops:
+            lines.append(f"{loops:,} of those held a loop, and went without the quick spans in it")
+        if trimmed:
+            lines.append(
+                f"{trimmed:,} of those held too much to keep, and went with only the latest"
+            )
+        return lines
+
+    def _expired_line(self) -> str:
+        slots = sorted({slot for slot, *_ in self.expired})
+        runs = {(slot, first, last) for slot, first, last in self.expired if last is not None}
+        segments = sum(
+            last - first + 1
+            for slot in slots
+            for first, last in joined(run[1:] for run in runs if run[0] == slot)
+        )
+        whole = len({slot for slot, _, last in self.expired if last is None})
+        amounts = [_count(segments, "journal segment")] * bool(segments)
+        amounts += [f"the rest of {_count(whole, 'process', 'processes')}"] * bool(whole)
+        return (
+            f"missed {_joined(amounts)}, which the ring had dropped: a larger --max-size or "
+            "--max-age gives an export more time"
+        )
+
     def problems(self, resume_command: str) -> list[str]:
-        lines = []
+        lines = [self._expired_line()] if self.expired else []
         if self.rejected.total():
             why = f": {self.remark}" if self.remark else ""
             lines.append(f"the receiver rejected {_amounts(self.rejected)}{why}")
@@ -112,5 +158,6 @@ class Report:
             if self.unsent.total() and not self.counted_all:
                 amount = f"at least {amount}"
             how = "resumes from there" if self.resumable else "starts again"
-            lines.append(f"unsent: {amount}. Nothing is lost: {resume_command} {how}")
+            safe = "It is kept until the ring drops it" if self.is_ring else "Nothing is lost"
+            lines.append(f"unsent: {amount}. {safe}: {resume_command} {how}")
         return lines

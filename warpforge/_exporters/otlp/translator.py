@@ -18,6 +18,7 @@ from warpforge._exporters.otlp.meters import Meters
 from warpforge._exporters.otlp.parcels import Message, Parcel
 from warpforge._exporters.otlp.placement import Place, Run, SpanTree
 from warpforge._exporters.otlp.resources import program_name
+from warpforge._exporters.otlp.selection import SPANS, Selection
 from warpforge._exporters.otlp.transport.settings import Signal
 from warpforge._exporters.otlp.work_encoder import COPIES, KERNELS, Sort, WorkEncoder
 from warpforge._journal.columns import Array, Events
@@ -28,6 +29,7 @@ from warpforge._store.follower import Chunk
 from warpforge._store.projection import Projection
 
 _MOST_UNCONFIRMED = 100  # The oldest, which are the ones that tell of a hang.
+_NOT_SLOW = {SPANS: "quick_spans", "logs": "quick_logs"}
 Makers = list[Callable[[], Message]]
 
 
@@ -40,17 +42,21 @@ def _values(column: pa.Array) -> list[object]:
     return [None] * len(column) if column.null_count == len(column) else list(column.to_pylist())
 
 
-def _listed(rows: Rows, table: str) -> list[Row]:
+def _rows_of(batch: pa.RecordBatch) -> list[Row]:
     """Several times as quick as `to_pylist`, which makes a scalar of each value."""
-    listed: list[Row] = []
-    for batch in rows.get(table, []):
-        columns = zip(*map(_values, batch.columns), strict=True)
-        listed += map(dict, map(partial(zip, batch.schema.names), columns))
-    return listed
+    columns = zip(*map(_values, batch.columns), strict=True)
+    return [*map(dict, map(partial(zip, batch.schema.names), columns))]
+
+
+def _listed(rows: Rows, table: str) -> list[Row]:
+    return [row for batch in rows.get(table, []) for row in _rows_of(batch)]
 
 
 class Translator:
-    """`budget` is the kernels of one trace that are sent singly; None for all of them."""
+    """`budget` is the kernels of one trace that are sent singly; None for all of them.
+
+    With `slow_ns`, only the spans that last longer are sent, with what is in them.
+    """
 
     def __init__(
         self,
@@ -59,10 +65,14 @@ class Translator:
         run: Run,
         budget: int | None,
         signals: set[Signal],
+        slow_ns: int | None = None,
     ) -> None:
         self._projection, self._run = projection, run
         self._ids = Ids(process["writer_id"], projection.slot)
-        self._tree = SpanTree(run, run.place_of(process, self._ids), self._ids)
+        place = run.place_of(process, self._ids)
+        self._tree = SpanTree(run, place, self._ids, sends_all=slow_ns is None)
+        self._selection = None if slow_ns is None else Selection(slow_ns)
+        self._is_after_hole = False
         self._devices: dict[int, dict[str, object]] = {}
         self._encoders = {s: WorkEncoder(s, self._ids, self._device) for s in (KERNELS, COPIES)}
         budgets = {} if budget is None else {KERNELS: budget, COPIES: budget // 4}
@@ -81,7 +91,7 @@ class Translator:
         self.extent = (0, 0)
         self.losses: set[str] = set()
         self._start_ns: int = process["start_ns"] or 0
-        # Kernels and copies that have no span of their own, by reason; and summary spans.
+        # Kernels and copies that have no span of their own, by reason; and some sorts of span.
         self.left_out = Counter[str]()
 
     def _device(self, key: int) -> dict[str, object]:
@@ -128,41 +138,68 @@ class Translator:
                 self._note_counters(batch)
             elif Signal.metrics in self._signals:
                 samples.append(self._device_meters.take_in(batch))
+        if self._is_after_hole and len(events["anchor"]):
+            self._go_on_after_hole(events)
         self._tree.take_in(events, is_import=self._is_import)
+        slow = self._selection.take_in(events) if self._selection else {}
+        self._meters.note_windows(events)
         metered = rows if Signal.metrics in self._signals else {"losses": rows.get("losses", [])}
         self._meters.take_in(metered, imported=self._is_import)
         if Signal.traces in self._signals:
             for batch in self._annotator.take_in(events, rows):
-                yield self._work(KERNELS, batch)
+                yield from self._offer("kernels", batch)
             for batch in rows.get("copies", []):
-                yield self._work(COPIES, batch)
-            yield Parcel.of(Signal.traces, "spans", self._spans(_in_order_of_ending(rows, events)))
-        yield Parcel.of(
-            Signal.logs,
-            "logs",
-            [
-                partial(host_encoder.log_record, row, self._tree[row["span_id"]])
-                for row in _listed(rows, "logs")
-            ],
-        )
+                yield from self._offer("copies", batch)
+            spans = [_in_order_of_ending(batch, events) for batch in rows.get("spans", [])]
+            yield Parcel.of(Signal.traces, "spans", self._spans_due(spans, slow))
+        for batch in rows.get("logs", []) if Signal.logs in self._signals else ():
+            yield from self._offer("logs", batch)
         yield self._losses(rows)
         yield from samples
         if chunk.ends_segment:
             yield self._device_meters.release(self._now_ns)
             yield from self._salted(self._now_ns)
+            yield from self._settled()
             yield Parcel.of(Signal.traces, "summaries", self._summaries(self._now_ns))
             waiting = self._projection.spans_of_waiting_calls()
+            waiting |= self._selection.held_spans() if self._selection else set()
             self._tree.forget_old(waiting | self._annotator.held_spans())
+            if self._selection:
+                self._selection.forget(self._tree)
+
+    def note_hole(self) -> None:
+        """Segments have expired ahead of the next chunk."""
+        self._is_after_hole = True
+
+    def _go_on_after_hole(self, events: Events) -> None:
+        """Totals count from here, as they would otherwise claim the hole too."""
+        self._is_after_hole, still_open = False, set(events["span_begin"]["span"].tolist())
+        self._tree.skip_hole(still_open)
+        if self._selection:
+            self._selection.skip_hole(still_open)
+        offset = self._projection.facts.epoch_offset or 0
+        self._meters.start_again(int(events["anchor"]["time"].min()) + offset)
 
     def close(self, tail: Rows) -> Iterator[Parcel]:
         """What has no end, and the process itself."""
         self._meters.take_in(tail, imported=self._is_import)
         yield from self._salted(None)
-        makers = self._summaries(None) + self._spans(_listed(tail, "spans"))
-        [process] = _listed(tail, "processes")
         # They are no loss while the writer lives, or in an import that has only calls.
-        if any(row["reason"] == "unconfirmed_launches" for row in _listed(tail, "losses")):
-            makers += self._unconfirmed(tail)
+        are_lost = any(row["reason"] == "unconfirmed_launches" for row in _listed(tail, "losses"))
+        unconfirmed, slow = _oldest_unconfirmed(tail) if are_lost else [], {}
+        if self._selection:
+            slow = self._selection.close(self._projection.facts.last_seen)
+            self._selection.lead_to((row["span_id"] or 0) & COUNTER_MASK for row in unconfirmed)
+        spans = tail.get("spans", []) if Signal.traces in self._signals else []
+        open_spans = self._spans_due(spans, slow)
+        yield from self._settled()
+        makers = self._summaries(None) + open_spans
+        makers += [
+            partial(host_encoder.unconfirmed_launch, row, place, self._ids)
+            for row in unconfirmed
+            if (place := self._tree[row["span_id"]]).sampled
+        ]
+        [process] = _listed(tail, "processes")
         process |= {**self.left_out, "losses": self._meters.losses}
         name = program_name(process)
         if self._run.is_launcher(process):
@@ -186,12 +223,51 @@ class Translator:
         yield self.metrics()
 
     def metrics(self) -> Parcel:
-        metrics = self._meters.read(self._start_ns or self._imported_ns, self._now_ns)
+        start_ns, offset = self._start_ns or self._imported_ns, self._projection.facts.epoch_offset
+        metrics = self._meters.read(start_ns, self._now_ns, offset or 0)
         return Parcel.of(Signal.metrics, "metrics", [partial(lambda m: m, m) for m in metrics])
 
     def _salted(self, now_ns: int | None) -> Iterator[Parcel]:
         for batch in self._annotator.release(now_ns):
-            yield self._work(KERNELS, batch)._replace(stream="salted")
+            yield from self._offer("salted", batch)
+
+    def _offer(self, stream: str, rows: pa.RecordBatch) -> Iterator[Parcel]:
+        if self._selection:
+            self._selection.hold(stream, rows)
+        else:
+            yield self._parcel(stream, rows)
+
+    def _parcel(self, stream: str, rows: pa.RecordBatch) -> Parcel:
+        if stream == SPANS:
+            return Parcel.of(Signal.traces, stream, self._spans(_rows_of(rows)))
+        if stream != "logs":
+            return self._work(COPIES if stream == "copies" else KERNELS, rows)._replace(
+                stream=stream
+            )
+        record, tree = host_encoder.log_record, self._tree
+        makers = [partial(record, row, tree[row["span_id"]]) for row in _rows_of(rows)]
+        return Parcel.of(Signal.logs, stream, makers)
+
+    def _settled(self) -> Iterator[Parcel]:
+        for stream, rows, is_sent in self._selection.settle() if self._selection else ():
+            if is_sent:
+                yield self._parcel(stream, rows)
+                continue
+            self.left_out[_NOT_SLOW.get(stream, "quick_work")] += len(rows)
+            if self._counters and "kernel_id" in rows.schema.names:
+                row_ids = numbers(rows["kernel_id"])
+                for row_id in row_ids[np.isin(row_ids, [*self._counters])].tolist():
+                    self._counters.pop(row_id, None)
+
+    def _spans_due(self, batches: list[pa.RecordBatch], slow: dict[int, str]) -> Makers:
+        if not self._selection:
+            return self._spans(_listed({"spans": batches}, "spans"))
+        due = [b for rows in batches for b in self._selection.hold_quick_spans(rows, slow)]
+        rows = _listed({"spans": due}, "spans")
+        for row in rows:
+            row["contents"] = slow[row["span_id"] & COUNTER_MASK]
+            self.left_out[f"slow_{row['contents']}"] += 1
+        return self._spans(rows)
 
     def _work(self, sort: Sort, rows: pa.RecordBatch) -> Parcel:
         span_ids, place_of = np.unique(numbers(rows["span_id"]), return_inverse=True)
@@ -250,6 +326,8 @@ class Translator:
                 row["duration_ns"] = self._now_ns - row["start_ns"]
             if place.is_ours:
                 makers.append(partial(host_encoder.host_span, row, place))
+                if self._selection:
+                    self._tree.link_to(place)
             makers += [
                 partial(host_encoder.stand_in, row, place, request, self._ids)
                 for request in place.requests
@@ -265,18 +343,6 @@ class Translator:
         self.left_out["summaries"] += len(makers)
         return makers
 
-    def _unconfirmed(self, tail: Rows) -> Makers:
-        rows: list[Row] = []
-        for batch in tail.get("api_calls", []):
-            states = np.array([*batch["state"].dictionary.to_pylist(), ""])
-            chosen = np.flatnonzero(states[numbers(batch["state"], -1)] == "unconfirmed")
-            rows += wire.take(batch, chosen[:_MOST_UNCONFIRMED]).to_pylist()
-        return [
-            partial(host_encoder.unconfirmed_launch, row, place, self._ids)
-            for row in rows
-            if (place := self._tree[row["span_id"]]).sampled
-        ]
-
     def _losses(self, rows: Rows) -> Parcel:
         record = partial(host_encoder.loss_record, process=self._tree.process)
         losses = _listed(rows, "losses")
@@ -285,9 +351,16 @@ class Translator:
         return Parcel.of(Signal.logs, "losses", makers)
 
 
-def _in_order_of_ending(rows: Rows, events: Events) -> list[Row]:
+def _oldest_unconfirmed(tail: Rows) -> list[Row]:
+    rows: list[Row] = []
+    for batch in tail.get("api_calls", []):
+        states = np.array([*batch["state"].dictionary.to_pylist(), ""])
+        chosen = np.flatnonzero(states[numbers(batch["state"], -1)] == "unconfirmed")
+        rows += wire.take(batch, chosen[:_MOST_UNCONFIRMED]).to_pylist()
+    return rows
+
+
+def _in_order_of_ending(spans: pa.RecordBatch, events: Events) -> pa.RecordBatch:
     """Rows come in order of beginning, which would depend on where a chunk was cut."""
-    listed = _listed(rows, "spans")
-    counters = np.array([(row["span_id"] or 0) & COUNTER_MASK for row in listed], "i8")
-    positions, _ = find(events["span_end"]["span"], counters)
-    return [listed[index] for index in np.argsort(positions, kind="stable").tolist()]
+    positions, _ = find(events["span_end"]["span"], numbers(spans["span_id"]) & COUNTER_MASK)
+    return wire.take(spans, np.argsort(positions, kind="stable"))
