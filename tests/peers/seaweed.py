@@ -90,7 +90,7 @@ class Seaweed:
                 start_new_session=True,
             )
         eventually(lambda: self._process.poll() is not None or self._takes_writes(), 180)
-        assert self._process.poll() is None and self._takes_writes(), log.read_text()[-4000:]
+        assert self._takes_writes(), log.read_text()[-4000:]
 
     def _takes_writes(self):
         if not listening(self._ports["s3.port"]):

@@ -55,7 +55,9 @@ class _OwnRecording:
         handed = handover(exported=exported)
         facts, self._marker = handed.facts + host.git_facts(), stop_marker.new_path(trace)
         # If it cannot run, nothing is lost: the first reader projects the trace.
-        self.projector = Sidecar("warpforge._store.daemon", trace.path, self._marker)
+        self.projector = Sidecar(
+            "warpforge._store.daemon", trace.path, self._marker, heard=Upkeep.load(trace).is_ring
+        )
         self.upload = LiveUpload()
         self.upload.start(trace)
         if is_amd:

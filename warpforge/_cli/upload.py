@@ -55,9 +55,8 @@ def upload(
     amount += f", {size(sent.size_bytes)}"
     if sent.shortfall:
         advice = "" if sent.is_refused else f". {again} finishes it"
-        say(
-            f"the upload is unfinished{f' after {amount}' * bool(sent.objects)}: {sent.shortfall}{advice}"
-        )
+        after = f" after {amount}" if sent.objects else ""
+        say(f"the upload is unfinished{after}: {sent.shortfall}{advice}")
         return 1
     print(
         printable(

@@ -155,7 +155,11 @@ class Mirror:
             if manifest.complete:
                 return manifest, True
             tail = [part for part in manifest.parts if part.number >= manifest.next_part]
-            if self.owners and any(part.first_segment == manifest.next_segment for part in tail):
+            has_tail = any(part.first_segment == manifest.next_segment for part in tail)
+            is_step = (
+                manifest.next_segment and not manifest.checkpoint_sha256
+            )  # Of a ring's upload.
+            if self.owners and (has_tail or is_step):
                 if all(self._get_checked(self._path(slot, part), part.sha256) for part in tail):
                     return manifest, True
             elif not manifest.checkpoint_sha256 or self._get_checkpoint(slot, manifest):
@@ -187,9 +191,11 @@ class Mirror:
     def files(self, progress: Progress = no_progress) -> Files:
         """As `snapshot` gives them, but a file is there only after `fetch`."""
         files: Files = {table: {} for table in TABLES}
+        holes: dict[int, list[tuple[int, int]]] = {}
         slots, made = self._slots(), self.folder.join("made")
         for done, (manifest, is_whole) in enumerate(_in_parallel(self._pin, slots)):
             slot, first_made = slots[done], 1 << 62
+            holes[slot] = manifest.holes()
             if not is_whole:
                 progress(done, len(slots))
                 manifest, first_made = self._project(slot, manifest, made)
@@ -201,7 +207,7 @@ class Mirror:
                     self._waiting[os.path.dirname(path)].add(path)
                 files[part.table][path], self.rows[path] = part.sha256, part.rows
         records = {slot: expiry.load(self.folder, slot) for slot in slots}
-        contents = remnants.contents(records, expiry.retired(self.folder))
+        contents = remnants.contents(records, expiry.retired(self.folder), holes)
         remnants.write(made, contents)
         for table, content in contents.items():
             files[table][os.path.join(made, table, parts.EXPIRED_PART)] = parts.digest(content)

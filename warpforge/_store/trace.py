@@ -190,7 +190,7 @@ class Trace:
 
     def _for_duckdb(self, path: str, sha256: str) -> str:
         self._checked(path, sha256)
-        if os.sep == "/" and re.search(r"[\\\ud800-\udfff]", path):  # It cannot be given these.
+        if os.sep == "/" and re.search(r"[\\*?\[\ud800-\udfff]", path):  # It trips over these.
             link = os.path.join(tempfile.mkdtemp(dir=self._scratch()), "part.parquet")
             os.symlink(path, link)
             return link

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from warpforge import _threads
-from warpforge._journal import deliveries, expiry, locks
+from warpforge._journal import deliveries, expiry, host, locks
 from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
 from warpforge._schema.tables import TABLES
@@ -21,7 +21,8 @@ from warpforge._store.projector import Progress, no_progress
 from warpforge._store.trace import Trace
 from warpforge._store.upload_claim import Refusal
 from warpforge._store.upload_gaps import DELIVERY
-from warpforge._store.upload_writer import WriterUpload, read_own
+from warpforge._store.upload_source import read_own
+from warpforge._store.upload_writer import WriterUpload
 
 _SHARED_KEYS = ("clock-", "device-")
 _LOCK_WAIT_S = 60
@@ -80,13 +81,13 @@ class Uploader:
         """The bucket's manifest, as this last saw it."""
         return self._writer(slot).held
 
-    def _begin(self) -> None:
+    def _begin(self, *, afresh: bool) -> None:
         """Claim the URL, and make it a trace with no rows."""
         bucket = self.bucket
         upload_claim.claim(bucket, self.identity)
         empty = {table: parts.empty_part(table) for table in TABLES}
         hashes = json.dumps({table: parts.digest(each) for table, each in empty.items()}).encode()
-        if bucket.read("manifest/empty.json") != hashes:
+        if afresh or bucket.read("manifest/empty.json") != hashes:
             names = (f"{table}/{parts.EMPTY_PART}" for table in empty)
             list(self._pool.map(bucket.write, names, empty.values()))
             bucket.write("manifest/empty.json", hashes)
@@ -106,8 +107,9 @@ class Uploader:
 
     @contextlib.contextmanager
     def _alone(self, slot: int) -> Iterator[None]:
+        """On this host: the others upload other writers."""
         try:
-            path = upload_claim.own_file(self.trace, f"{slot % 256:03d}.lock")
+            path = upload_claim.own_file(self.trace, f"{host.boot_id()}-{slot % 8}.lock")
             lock = locks.acquire(path, wait_s=0)
         except OSError:  # A read-only folder, which is not being recorded.
             yield
@@ -138,17 +140,17 @@ class Uploader:
         """Send what is new of these writers. One that fails does not hold up the others."""
         self.check_trace()
         if not self._is_begun:
-            self._begin()
-        self._tables = None
+            self._begin(afresh=afresh)
+        self._tables, retired = None, expiry.retired(self.trace)
         if slots:
             self._send_agreed()
         for done, slot in enumerate(slots):
             progress(done, len(slots))
             self.check_trace()
-            writer = self._writer(slot)
+            writer, is_retired = self._writer(slot), slot in retired
             try:
                 with self._alone(slot):
-                    if expiry.is_retired(self.trace, slot):
+                    if is_retired:
                         writer.close_retired()
                     else:
                         writer.send(thorough=thorough, afresh=afresh)
@@ -156,7 +158,7 @@ class Uploader:
                 self.problems[slot] = error
                 continue
             self.problems.pop(slot, None)
-            if self._is_the_recordings:
+            if self._is_the_recordings and not is_retired:
                 deliveries.note(self.trace, DELIVERY, slot, writer.held.next_segment)
 
     def shortfall(self, slots: list[int]) -> Exception | str | None:

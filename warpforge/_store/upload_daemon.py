@@ -27,7 +27,7 @@ from warpforge._store.upload_claim import Refusal, own_file
 TAIL_S = 30.0  # How often a tail that keeps changing is sent.
 LAST_TRIES_S = 8.0  # Once the recording has ended, for how long an outage is waited out,
 LAST_WAIT_S = 60.0  # and a bucket that does answer.
-_LONGEST_PAUSE_S = 15.0
+_STALL_S = _LONGEST_PAUSE_S = 15.0
 
 
 class _Rounds:
@@ -36,7 +36,7 @@ class _Rounds:
         self._sent: dict[int, tuple[object, float]] = {}  # Which manifest, and when.
         self._leads = self._has_warned = False
         self.is_orphan = False
-        self.shortfall: Exception | str | None = f"it was not done within {LAST_WAIT_S:.0f} s"
+        self.shortfall: Exception | str | None = "the bucket is too slow to wait for"
 
     def _lead(self) -> bool:
         if not self._leads:
@@ -142,7 +142,11 @@ class _Rounds:
 def main(path: str, url: str) -> NoReturn:
     """A byte on standard input says that the tables are finished. It then prints a Delivery."""
     trace, ended = TraceFolder(path), threading.Event()
-    uploader = Uploader(trace, url, is_recording=True)
+    try:
+        uploader = Uploader(trace, url, is_recording=True)
+    except (OSError, WarpForgeError) as error:
+        warn(f"the upload cannot start, and the program runs on: {error}")
+        sys.exit(1)
     rounds = _Rounds(uploader, ended)
     worker = _threads.Thread(name="upload", target=rounds.run, daemon=True)
     worker.start()
@@ -150,7 +154,10 @@ def main(path: str, url: str) -> NoReturn:
     if rounds.is_orphan:  # Whoever reads the program's output must not be kept waiting.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     ended.set()
-    worker.join(None if rounds.is_orphan else LAST_WAIT_S)
+    deadline, objects = time.monotonic() + LAST_WAIT_S, -1
+    while worker.is_alive() and objects < uploader.objects and time.monotonic() < deadline:
+        objects = uploader.objects
+        worker.join(None if rounds.is_orphan else _STALL_S)
     with contextlib.suppress(OSError):
         print(json.dumps(dataclasses.asdict(uploader.delivery(rounds.shortfall))))
         sys.stdout.flush()

@@ -1,10 +1,12 @@
-"""The bucket's own record of expiry: not all that a ring has dropped, but what it dropped unsent."""
+"""The bucket's own record of expiry: only what a ring has dropped before it was sent."""
 
 from warpforge._journal import expiry
 from warpforge._journal.expiry import Expired
-from warpforge._store import remnants
+from warpforge._store import parts, remnants
+from warpforge._store.arrays import batch_of_rows
 from warpforge._store.bucket import Bucket
 from warpforge._store.manifest import Manifest
+from warpforge._store.parts import Part
 
 DELIVERY = "upload"
 
@@ -37,10 +39,21 @@ def unsent_end(held: Manifest, slot: int, last_segment: int, retired: Expired) -
     return Expired(runs, events=None, rows=rows)
 
 
-def store(bucket: Bucket, slot: int, record_name: str, record: Expired) -> None:
+def end_loss(held: Manifest, slot: int, *, was_owed: bool) -> tuple[Part, bytes]:
+    """A part of `losses` to go with `unsent_end`, which can count nothing."""
+    detail = f"this process expired, from segment {held.next_segment} on, before it was uploaded"
+    reasons = ["expired", *["expired_unexported"] * was_owed]
+    rows = [{"reason": reason, "detail": detail, "process_id": slot} for reason in reasons]
+    content = bytes(parts.encode("losses", [batch_of_rows("losses", rows)]))
+    return Part(
+        "losses", held.next_part, len(rows), len(content), parts.digest(content), 0, -1
+    ), content
+
+
+def store(bucket: Bucket, slot: int, record_name: str, record: Expired, manifest: Manifest) -> None:
     """With its rows, which WarpForge works out for itself, for other readers of Parquet."""
-    files = remnants.contents({slot: record}, Expired())
-    for table in ("losses", *remnants.KEPT_TABLES):
+    files = remnants.contents({slot: record}, Expired(), {slot: manifest.holes()})
+    for table in sorted({*files, *remnants.KEPT_TABLES}):
         if table in files:
             bucket.write(part_name(table, slot), files[table])
         else:

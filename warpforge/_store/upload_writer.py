@@ -5,13 +5,11 @@ one, so the old tail is replaced before any later part arrives: no pattern sees 
 """
 
 import dataclasses
-import errno
 import itertools
 import os
 import re
-import stat
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Executor, wait
 from pathlib import Path
 from typing import Any
@@ -24,30 +22,14 @@ from warpforge._store.bucket import Bucket
 from warpforge._store.manifest import Manifest, manifest_path
 from warpforge._store.parts import Part
 from warpforge._store.upload_claim import Refusal
+from warpforge._store.upload_source import STANDING, Source, name_in, part_name
 
 PART_NAME = re.compile(r"(\w+)/([0-9]{5})-([0-9]{6,8})\.parquet")
 _UNKNOWN_SIZE = -1
-_STANDING = ("processes", "devices")
-
-
-def part_name(slot: int, part: Part) -> str:
-    return parts.part_path("", part.table, slot, part.number).replace(os.sep, "/")
 
 
 def manifest_name(slot: int) -> str:
     return f"manifest/{slot:05d}.json"
-
-
-def name_in(trace: TraceFolder, path: str) -> str:
-    return os.path.relpath(path, trace.path).replace(os.sep, "/")
-
-
-def read_own(trace: TraceFolder, name: str) -> bytes:
-    """A stranger's trace must not be able to have other files of the user's sent."""
-    path = os.path.join(os.path.realpath(trace.path), *name.split("/"))
-    if os.path.realpath(path) != path or not stat.S_ISREG(os.stat(path).st_mode):
-        raise OSError(errno.ELOOP, "only a plain file is uploaded, and no symbolic link", path)
-    return Path(path).read_bytes()
 
 
 def _encoded(manifest: Manifest) -> bytes:
@@ -106,12 +88,13 @@ class WriterUpload:
             self._bucket.write(manifest_name(self._slot), content)
         self._last_written, self.held = content, manifest
 
-    def _look(self, *, thorough: bool, afresh: bool) -> None:
+    def _look(self, *, thorough: bool, afresh: bool, is_ring: bool) -> None:
         """Learn what the bucket has, unless nobody else has touched it since we did."""
         content = self._bucket.read(manifest_name(self._slot))
         if content is not None and content == self._last_written:
             return
-        held = (content and _decoded(content)) or Manifest()
+        found = _decoded(content) if content else None
+        held = found or Manifest()
         journal = f"journal/{self._slot:05d}"
         sizes = {f"{journal}/{name}": size for name, size in self._bucket.sizes(journal).items()}
         if held.complete and not thorough:
@@ -119,58 +102,25 @@ class WriterUpload:
         elif content is not None or thorough:  # An upload that was cut off leaves unlisted parts.
             prefix = f"/{self._slot:05d}-"
             sizes |= {name: size for name, size in self._tables().items() if prefix in name}
+        if is_ring and not found and any(map(PART_NAME.fullmatch, sizes)):
+            raise Refusal(
+                f"{self._bucket.url}/{manifest_name(self._slot)} is missing or damaged, and only "
+                "the bucket still has expired parts, so it is left as it is: name a new path"
+            )
         self._sizes = dict.fromkeys(sizes, _UNKNOWN_SIZE) if afresh else sizes
         self._last_written, self.held, self._tail_hashes = content, held, {}
         if content is None:  # So where there is no manifest, there are no parts to look for.
             self._commit(held)
 
-    def _checked(self, part: Part) -> bytes:
-        content = read_own(self._trace, name := part_name(self._slot, part))
-        if parts.digest(content) != part.sha256:
-            raise OSError(f"{name} does not match its hash: run `warpforge rebuild`")
-        return content
+    def _send_segments(self, source: Source, *, every: bool) -> None:
+        def send(name: str) -> None:
+            self._put(name, source.read(name))
+            raw = name.removesuffix(COMPRESSED) + RAW
+            if name.endswith(COMPRESSED) and raw in self._sizes:
+                self._delete(raw)
 
-    def _local(self) -> tuple[Manifest, expiry.Expired, dict[str, bytes]]:
-        """With the content of the files that the projector will soon replace."""
-        trace, slot = self._trace, self._slot
-        for tries_left in reversed(range(5)):
-            expired, local = expiry.load(trace, slot), Manifest.load_usable(trace, slot)
-            tail = (part for part in local.parts if part.number >= local.next_part)
-            try:
-                fleeting = {part_name(slot, part): self._checked(part) for part in tail}
-                if local.checkpoint_sha256:
-                    name = name_in(trace, local.checkpoint_path(trace.path, slot))
-                    fleeting[name] = read_own(trace, name)
-            except OSError:
-                if not tries_left:
-                    raise
-                continue
-            if expired == expiry.load(trace, slot):
-                return local, expired, fleeting
-        raise OSError(f"the files of process {slot} keep changing")
-
-    def _send_segments(self, local: Manifest, expired: expiry.Expired) -> None:
-        """Those that are finished: the projector has taken them in, or compressed them."""
-        trace, slot = self._trace, self._slot
-        folder = name_in(trace, trace.segment_folder(slot))
-
-        def send(number: int) -> None:
-            stem = f"{folder}/{number:08d}"
-            for suffix in (COMPRESSED, RAW, COMPRESSED)[: 3 if number < local.next_segment else 1]:
-                try:
-                    if self._sizes.get(stem + suffix) != os.path.getsize(trace.join(stem + suffix)):
-                        self._put(stem + suffix, read_own(trace, stem + suffix))
-                except FileNotFoundError:
-                    continue
-                if suffix == COMPRESSED and stem + RAW in self._sizes:
-                    self._delete(stem + RAW)
-                return
-            if number < local.next_segment:
-                raise OSError(f"{stem} has gone")
-
-        is_settled = not local.complete and not trace.is_replaced(slot)
-        first = self.held.next_segment if is_settled else 0
-        self._each(send, (n for n in trace.segments(slot) if n >= first and n not in expired))
+        found = source.segments(0 if every else self.held.next_segment)
+        self._each(send, (name for name, size in found.items() if self._sizes.get(name) != size))
 
     def _parts_there(self) -> dict[str, int]:
         """With their numbers."""
@@ -188,26 +138,26 @@ class WriterUpload:
                 f"process {slot} has been projected again, and only {self._bucket.url} still has "
                 "its expired parts, so it is left as it is: name a new path"
             )
-        if is_stale:  # Until the new parts are there, WarpForge reads the segments.
+        if is_stale:
             first = min((part.number for part in others), default=0)
             sound = [part for part in held.parts if part.number < first]
             self._commit(Manifest(next_part=first, parts=sound))
             self._each(self._delete, [n for n, at in self._parts_there().items() if at >= first])
         return kept
 
-    def _carried(self, local: Manifest, fleeting: dict[str, bytes]) -> list[Part]:
+    def _carry_standing_rows(self, source: Source, unless: Container[str] = ()) -> None:
         """A busy writer is often between two tails. Its row in `processes` must not go missing."""
-        carried = []
-        for part in () if local.complete else self.held.parts:
-            is_absent = all(other.table != part.table for other in local.parts)
-            if part.table in _STANDING and part.number == self.held.next_part and is_absent:
+        for part in () if source.manifest.complete else self.held.parts:
+            is_absent = part.table not in unless and all(
+                other.table != part.table for other in source.manifest.parts
+            )
+            if part.table in STANDING and part.number == self.held.next_part and is_absent:
                 content = self._bucket.read(part_name(self._slot, part))
                 if content and parts.digest(content) == part.sha256:
-                    carried.append(part._replace(number=local.next_part))
-                    fleeting[part_name(self._slot, carried[-1])] = content
-        return carried
+                    source.stand_in(part, content)
 
-    def _send_parts(self, new: list[Part], kept: list[Part], fleeting: dict[str, bytes]) -> None:
+    def _send_parts(self, source: Source, kept: list[Part]) -> None:
+        new = source.manifest.parts
         there, settled = self._parts_there(), {*self.held.final_parts()}
         last = max(there.values(), default=-1)  # No lower number can be a tail.
 
@@ -220,8 +170,8 @@ class WriterUpload:
         def send(part: Part) -> None:
             name = part_name(self._slot, part)
             self._tail_hashes.pop(name, None)
-            self._put(name, fleeting.get(name) or self._checked(part))
-            if name in fleeting:
+            self._put(name, source.part(part))
+            if part.number >= source.manifest.next_part:
                 self._tail_hashes[name] = part.sha256
 
         needed = [part for part in new if not is_there(part)]
@@ -229,56 +179,86 @@ class WriterUpload:
         self._each(send, (part for part in needed if part.number <= last))
         self._each(send, (part for part in needed if part.number > last))
 
-    def _record(self, unsent: expiry.Expired | None) -> list[list[int]]:
-        """Gives the segments that the bucket will never have."""
-        if unsent is None:
-            return self.held.expired
+    def _record(self, unsent: expiry.Expired, manifest: Manifest) -> None:
         name = name_in(self._trace, expiry.path(self._trace, self._slot))
-        upload_gaps.store(self._bucket, self._slot, name, unsent)
+        upload_gaps.store(self._bucket, self._slot, name, unsent, manifest)
         self.has_gaps |= upload_gaps.DELIVERY in unsent.unexported
-        return unsent.runs
+
+    def _deliver(self, source: Source, kept: list[Part], *, thorough: bool) -> None:
+        trace, slot, before = self._trace, self._slot, self.held
+        self._send_segments(source, every=thorough or source.manifest.complete)
+        self._carry_standing_rows(source)
+        local = source.manifest
+        self._send_parts(source, kept)
+        unsent, ours = (
+            upload_gaps.unsent(before, source.expired),
+            {s.number for s in local.stretches},
+        )
+        whole = dataclasses.replace(
+            local,
+            parts=sorted(kept + local.parts, key=lambda part: part.number),
+            stretches=sorted(
+                [s for s in before.stretches if s.number not in ours] + local.stretches
+            ),
+            expired=unsent.runs if unsent else before.expired,
+        )
+        if unsent:
+            self._record(unsent, whole)
+        old_checkpoint, checkpoint = (
+            name_in(trace, each.checkpoint_path(trace.path, slot)) for each in (before, local)
+        )
+        if local.checkpoint_sha256 not in ("", before.checkpoint_sha256):
+            self._bucket.write(checkpoint, source.read(checkpoint))
+        self._commit(whole)
+        if before.checkpoint_sha256 and old_checkpoint != checkpoint:
+            self._bucket.delete(old_checkpoint)
+
+    def _is_ahead_of(self, source: Source) -> bool:
+        """Whether the bucket has more than the folder, which may be an old copy or damaged."""
+        held, local = self.held, source.manifest
+        if self._trace.is_replaced(self._slot):
+            return held.complete and not local.complete
+        has_lost = local.complete and local.events < held.events and not source.expired.runs
+        if local.complete and (has_lost or local.next_segment < held.next_segment):
+            raise Refusal(f"{self._bucket.url} has more of process {self._slot} than this folder")
+        return local.next_segment < held.next_segment or (held.complete and not local.complete)
 
     def send(self, *, thorough: bool = False, afresh: bool = False) -> None:
         """OSError if the folder cannot be read, or has changed meanwhile.
 
         With `thorough`, the bucket's manifest is not taken at its word. `afresh` sends all again.
         """
-        trace, slot = self._trace, self._slot
-        local, expired, fleeting = self._local()
-        if not local.parts and not local.next_part:
-            return
-        self._look(thorough=thorough, afresh=afresh)
-        is_behind = local.next_segment < self.held.next_segment and not trace.is_replaced(slot)
-        if is_behind and local.complete:
-            raise Refusal(f"{self._bucket.url} has more of process {slot} than this copy has")
-        if is_behind or (self.held.complete and not local.complete):
-            return  # It is being projected again.
-        before, kept = self.held, self._only_in_bucket(local, expired)
-        self._send_segments(local, expired)
-        new = local.parts + self._carried(local, fleeting)
-        self._send_parts(new, kept, fleeting)
-        lost = self._record(upload_gaps.unsent(self.held, expired))
-        old_checkpoint, checkpoint = (
-            name_in(trace, each.checkpoint_path(trace.path, slot)) for each in (before, local)
-        )
-        if checkpoint in fleeting and local.checkpoint_sha256 != before.checkpoint_sha256:
-            self._bucket.write(checkpoint, fleeting[checkpoint])
-        in_order = sorted(kept + new, key=lambda part: part.number)
-        self._commit(dataclasses.replace(local, parts=in_order, expired=lost))
-        if before.checkpoint_sha256 and old_checkpoint != checkpoint:
-            self._bucket.delete(old_checkpoint)
+        source = Source.take(self._trace, self._slot)
+        goal = source.manifest.next_segment
+        while source.manifest.parts or source.manifest.next_part:
+            self._look(thorough=thorough, afresh=afresh, is_ring=bool(source.expired.runs))
+            if self._is_ahead_of(source):
+                return  # It is being projected again.
+            kept = self._only_in_bucket(source.manifest, source.expired)
+            step = source.next_step(self.held.next_segment)
+            self._deliver(step, kept, thorough=thorough)
+            if not step.is_step or step.manifest.next_segment > goal:
+                return
+            source = Source.take(self._trace, self._slot)
 
     def close_retired(self) -> None:
         """The ring has dropped all of this writer. What the bucket lacks of it is lost."""
-        self._look(thorough=False, afresh=False)
+        self._look(thorough=False, afresh=False, is_ring=True)
         held = self.held
         if held.complete or held.projection != PROJECTION:
             return
         stems = (os.path.basename(name)[:8] for name in self._sizes if name.startswith("journal/"))
         last = max([held.next_segment, *map(int, filter(str.isdecimal, stems))])
-        final, retired = held.final_parts(), expiry.retired(self._trace)
-        self._send_parts([], final, {})
-        lost = self._record(upload_gaps.unsent_end(held, self._slot, last, retired))
-        self.has_gaps |= upload_gaps.DELIVERY in retired.unexported
-        ended = Manifest(complete=True, next_part=held.next_part, parts=final, expired=lost)
-        self._commit(dataclasses.replace(ended, next_segment=last + 1))
+        retired = expiry.retired(self._trace)
+        record = upload_gaps.unsent_end(held, self._slot, last, retired)
+        ended = dataclasses.replace(held, parts=[], expired=record.runs, checkpoint_sha256="")
+        source = Source(self._trace, self._slot, ended, record)
+        was_owed = upload_gaps.DELIVERY in retired.unexported
+        source.stand_in(*upload_gaps.end_loss(held, self._slot, was_owed=was_owed))
+        self._carry_standing_rows(source, unless=[t for t, rows in record.rows.items() if rows])
+        self._send_parts(source, held.final_parts())
+        ended.parts = held.final_parts() + ended.parts
+        ended.complete, ended.next_part, ended.next_segment = True, held.next_part + 1, last + 1
+        self._record(record, ended)
+        self._commit(ended)
+        self.has_gaps |= was_owed
