@@ -67,7 +67,7 @@ def test_an_order_is_given_once_and_keeps_the_sampling(job):
     job.rank()
     before = control.read(job.trace)
     assert "was not paused" in cli_here("resume", job.path).stderr
-    assert "no process uses an NVIDIA GPU yet" in cli_here("pause", job.path).stderr
+    assert "no GPU is being observed yet" in cli_here("pause", job.path).stderr
     assert "was paused already" in cli_here("pause", job.path).stderr
     assert control.read(job.trace) == before._replace(serial=2, is_paused=True)
 

@@ -89,6 +89,13 @@ def test_a_process_that_gives_no_sign_of_life_is_silent(job):
     ]
 
 
+def test_a_slow_round_of_many_ranks_makes_none_silent(job):
+    job.rank()
+    list((scene := job.scene()).polling())
+    job.time += 60 * SECOND
+    assert scene.picture()["processes"][0]["state"] == "running"
+
+
 def test_another_hosts_clock_does_not_make_it_silent_or_old(job, monkeypatch):
     with monkeypatch.context() as slow:
         slow.setattr(time, "time_ns", lambda: 10**18)

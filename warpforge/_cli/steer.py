@@ -55,7 +55,7 @@ def _steer(path: str, wait: str, *, paused: bool) -> None:
         head = f"{path} was paused already" if paused else f"{path} was not paused"
     count = _processes(len(outcome.done))
     if not outcome.done:
-        say(f"{head}: no process uses an NVIDIA GPU yet, and this holds for any that comes to")
+        say(f"{head}: no GPU is being observed yet, and this will hold when one is")
     elif paused:
         say(f"{head}: the GPU work of {count} is not recorded; spans and logs still are")
     else:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from warpforge._analysis.live.places import ended_well
-from warpforge._cli.terminal import counted, duration, plain
+from warpforge._cli.terminal import counted, duration, plain, printable
 
 Row = dict[str, Any]
 _STYLES = {"running": "green", "stalled": "bold red", "silent": "bold red", "idle": "yellow"}
@@ -42,12 +42,17 @@ def ranks(rows: list[Row]) -> str:
     for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in pairs)
         pieces.append(f"{first}-{rest[-1]}" if rest else str(first))
-    return ",".join(pieces + [f"pid {row['pid']}" for row in rows if row["rank"] is None])
+    return ",".join(pieces + [f"pid {row['pid'] or '?'}" for row in rows if row["rank"] is None])
 
 
-def hosts(rows: list[Row]) -> str:
-    names = {str(row["host"]) for row in rows}
-    return names.pop() if len(names) == 1 else counted(len(names), "host")
+def hosts(rows: list[Row], cells: int = 28) -> str:
+    """A long name loses its domain and then its start, as hosts differ in their last digits."""
+    names = {printable(row["host"] or "?") for row in rows}
+    if len(names) > 1:
+        return counted(len(names), "host")
+    name = names.pop()
+    name = name if len(name) <= cells else name.partition(".")[0]
+    return name if len(name) <= cells else f"…{name[1 - cells :]}"
 
 
 def how_many(rows: list[Row]) -> str:
@@ -197,19 +202,19 @@ def place(
     who = f"rank {ranks(rows)}" if has_ranks else ranks(rows)
     if len(rows) > 1:
         who = f"{how_many(rows)} ({cut(plain(ranks(rows)), max(width // 4, 12)).plain})"
-    heading = Text.assemble(
-        plain(who, "bold"), " on ", cut(plain(hosts(rows)), 24), ": ", state(first)
-    )
+    heading = Text.assemble(plain(who, "bold"), " on ", plain(hosts(rows)), ": ", state(first))
     if first["state"] == "silent":
         heading += plain(f" for {_ages([row['silent_ns'] for row in rows])}")
     if len(rows) == 1 and has_ranks:
         heading += plain(f", pid {first['pid']}", "dim")
     if group["is_odd"]:
         heading = Text.assemble(("ODD ONE OUT", "reverse yellow"), " ", heading)
+    launches = _launch_lines(rows, width)
+    if group["is_odd"] and (contrast := _contrast(rows, crowd, width)):
+        launches[:1] = contrast  # In place of the line that says that it has none.
     return [
         heading,
-        *(_contrast(rows, crowd, width) if group["is_odd"] else []),
-        *_launch_lines(rows, width),
+        *launches,
         *_span_lines(rows, width, is_roomy=is_roomy),
         *_doubt_lines(rows, width),
     ]

@@ -100,7 +100,7 @@ def _rank_row(rows: list[Row], keys: list[str], width: int) -> list[Text]:
     narrow = width < 110
     cells = [
         cut(plain(ranks(rows)), 13 if narrow else 28),
-        cut(plain(hosts(rows)), 10 if narrow else 28),
+        plain(hosts(rows, 12 if narrow else 28)),
     ]
     cells.append(state(rows[0]))
     for key in keys:

@@ -16,6 +16,7 @@ from warpforge._errors import WarpForgeError
 from warpforge._journal import control, steering
 from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
+from warpforge._store import ring_survey
 from warpforge._store.short_names import short_name
 
 Row = dict[str, Any]
@@ -37,15 +38,6 @@ def newest_live(parent: str = "runs") -> TraceFolder:
         f"nothing is being recorded under {parent}/: name a trace's folder, or start a recording "
         "with `warpforge run -- CMD`"
     )
-
-
-def _size_bytes(folder: str) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_size
-    return total
 
 
 def _top_kernels(every: list[Figures]) -> list[Row]:
@@ -102,7 +94,7 @@ class Scene:
     def _look_around(self, *, now: bool) -> None:
         if now or time.monotonic() >= self._next_survey:
             started = time.monotonic()
-            size_bytes = _size_bytes(self._trace.path)
+            size_bytes = ring_survey.size_bytes(self._trace)
             self._survey = size_bytes, self._stored_losses.counts(), steering.is_on_amd(self._trace)
             self._next_survey = started + (time.monotonic() - started) / _SURVEY_SHARE
 

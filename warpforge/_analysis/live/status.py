@@ -31,12 +31,13 @@ def _is_here(watch: Watch) -> bool:
 
 def _silence_ns(watch: Watch) -> int:
     if _is_here(watch):
-        return max(host.now() - watch.facts.last_seen, 0)
+        return max(watch.looked_at - watch.facts.last_seen, 0)
     if watch.grew_at is not None:
-        return int((time.monotonic() - watch.grew_at) * SECOND)
+        return watch.looked_at - watch.grew_at
     # Its clock may be wrong, or the file server's. It takes both to make it seem silent.
     wall = watch.anchor.get("wall", 0) + watch.facts.last_seen - watch.anchor.get("time", 0)
-    return int(max(time.time_ns() - max(wall, watch.written_at() * SECOND), 0))
+    looked_at = time.time_ns() - (host.now() - watch.looked_at)
+    return int(max(looked_at - max(wall, watch.written_at() * SECOND), 0))
 
 
 def _is_observing(watch: Watch) -> bool:
@@ -160,7 +161,7 @@ def status(watch: Watch, samples: Samples, stall_ns: int) -> tuple[Row, Figures 
     is_stalled = any(c and judged - max(c.time, worked) > stall_ns for c in (launch, call))
     is_quiet = judged - moved > stall_ns
     unobserved = _unobserved_state(watch)
-    if not watch.is_alive:
+    if not watch.is_alive or (watch.facts.end and unobserved):
         state = "ended"
     elif is_silent:
         state = "silent"
@@ -184,9 +185,9 @@ def status(watch: Watch, samples: Samples, stall_ns: int) -> tuple[Row, Figures 
         "uses_gpu": watch.has_collector or bool(watch.devices),
         "sees_launches": watch.is_alive and _is_observing(watch),
         "seen_only_for_ns": now - watch.window[0] if watch.window and may_hide_work else None,
-        "why_unseen": unobserved if watch.is_alive else None,
+        "why_unseen": None if state == "ended" else unobserved,
         "is_paused_from_outside": bool(watch.steering.get("paused")),
-        "stays_attached": watch.steering.get("stays_attached"),
+        "stays_attached": watch.steering.get("stays_attached") if watch.is_alive else None,
         "silent_ns": silence_ns if is_silent else None,
         "kernels_per_s": figures.kernels_per_s if figures else 0.0 if state == "stalled" else None,
         "busy": figures.busy if figures and is_busy_known else None,

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from collections import Counter
 from typing import Any
 
@@ -12,7 +11,7 @@ from warpforge._analysis.live import stored
 from warpforge._analysis.live.pace import Pace
 from warpforge._analysis.live.waiting import Waiting
 from warpforge._errors import WarpForgeError
-from warpforge._journal import control, reader
+from warpforge._journal import control, host, reader
 from warpforge._journal.columns import Events, no_records
 from warpforge._journal.layout import COMPRESSED, RAW, TraceFolder
 from warpforge._journal.tail import Tail
@@ -49,7 +48,9 @@ class Watch:
         self._whole, self._trace, self.slot = trace, trace, slot
         self._tail: Tail | None = None
         self.is_alive = True
-        self.grew_at: float | None = None  # By our monotonic clock, once we have seen it grow.
+        # By this host's clock. With many ranks, the last look may be a while ago.
+        self.looked_at = 0
+        self.grew_at: int | None = None
         self.losses = Counter[str]()
         self.process: Row = {}
         self._forget()
@@ -77,11 +78,13 @@ class Watch:
         if self._tail is None and not self._trace.segments(self.slot):
             return
         is_alive = self._trace.is_alive(self.slot)  # Asked first: a dead writer's list is complete.
+        self.looked_at = host.now()
         is_first, seen = self._tail is None, self.facts.last_seen
-        if is_first or self._has(self._number + _MOST_BEHIND) or not self._follow(alive=is_alive):
+        limit = self._number + _MOST_BEHIND
+        if is_first or self._has(limit) or not self._follow(limit, alive=is_alive):
             self._start(alive=is_alive)
         if not is_first and self.facts.last_seen > seen:
-            self.grew_at = time.monotonic()
+            self.grew_at = self.looked_at
         if not self.has_collector:
             self.has_collector = control.carried_out(self._trace, self.slot) is not None
         if not is_alive:
@@ -123,7 +126,7 @@ class Watch:
         else:
             self.knows_all_launches = first == 0
         self._tail = Tail(trace, self.slot, first)
-        self._follow(alive=alive)
+        self._follow(numbers[-1] + 2, alive=alive)
         if is_done and first:
             self._recall_kernels(manifest)
             calls = stored.last_calls(trace, self.slot, manifest, self.facts.epoch_offset or 0)
@@ -158,9 +161,12 @@ class Watch:
             self._take_surroundings(number, events)
         self._describe(alive=True)
 
-    def _follow(self, *, alive: bool) -> bool:
-        """Read to the journal's end. False if the segment that comes next is gone."""
-        while tail := self._tail:
+    def _follow(self, limit: int, *, alive: bool) -> bool:
+        """Read to the journal's end, or to segment `limit` if it grows faster than we read.
+
+        False if the segment that comes next is gone.
+        """
+        while (tail := self._tail) and tail.number < limit:
             # The collector keeps one spare segment ready, so a second shows that this is finished.
             if alive and not self._has(tail.number + 2) and (events := tail.more()) is not None:
                 self._take(tail.number, events)
@@ -187,10 +193,10 @@ class Watch:
         self.facts.epoch_offset = self.facts.epoch_offset or next(
             (row["epoch_offset"] for row in events.rows("anchor", _LAST)), None
         )
-        described = self.facts.process
+        described = self.facts.process, self.facts.end
         for loss in self.facts.update(events)["losses"]:
             self.losses[str(loss["reason"])] += loss["count"] or 0
-        if self.facts.process != described:
+        if (self.facts.process, self.facts.end) != described:
             self._describe(alive=True)
         self.waiting.update(events, self.facts.last_seen)
         self._take_surroundings(number, events)
