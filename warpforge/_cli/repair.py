@@ -2,22 +2,28 @@
 
 from warpforge._cli.arguments import TracePath
 from warpforge._cli.terminal import command_line, counted, printable, progress_bar, say
+from warpforge._errors import WarpForgeError
 from warpforge._journal.layout import TraceFolder
+from warpforge._store.bucket import is_url
 
 
 def verify(trace: TracePath) -> int:
     """Check every frame of the journal and every Parquet file. Exits with 1 if any is damaged."""
     from warpforge._store import verify as checker
+    from warpforge._store.mirror import downloaded
 
-    with progress_bar("Verifying") as progress:
-        verdict = checker.verify(TraceFolder(trace), progress)
+    with progress_bar("Verifying") as progress, downloaded(trace, progress) as folder:
+        verdict = checker.verify(folder, progress)
     damage = verdict.journal_damage + verdict.table_damage
     checked = f"{counted(verdict.segments, 'segment')} and {counted(verdict.files, 'Parquet file')}"
     for line in damage:
         print(printable(line))
     print(f"{counted(len(damage), 'problem') if damage else 'No damage'} in {checked}.")
     rebuild_command = f"`{command_line('rebuild', trace)}`"
-    if verdict.journal_damage:
+    if damage and is_url(trace):
+        upload = command_line("upload", "--afresh", "FOLDER", trace)
+        say(f"`{upload}` sends the trace again, from its folder")
+    elif verdict.journal_damage:
         say(f"{rebuild_command} makes tables from what is left, and lists what is gone in `losses`")
     elif damage:
         say(f"the journal is whole, so {rebuild_command} makes the tables again")
@@ -35,6 +41,11 @@ def rebuild(trace: TracePath) -> None:
     from warpforge._store import rebuild as rebuilder
     from warpforge._store.projector import row_counts
 
+    if is_url(trace):
+        raise WarpForgeError(
+            f"{trace} is a copy, and is never changed in place: rebuild the trace's folder, and "
+            "`warpforge upload` it again. Reading a URL projects old tables again by itself"
+        )
     folder = TraceFolder(trace)
     folder.check()
     if waiting(folder) or run_folders(folder):

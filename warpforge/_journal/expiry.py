@@ -1,6 +1,6 @@
 """The record of what a ring has dropped, by which expiry is told from damage.
 
-The record is made durable before any file goes. So whoever misses a file, and *then* loads the
+The record is written before any file goes. So whoever misses a file, and *then* loads the
 record, finds it there. A file that the record names counts as gone, even while it is still there.
 """
 
@@ -40,7 +40,6 @@ class Expired:
     segments: int = 0
     events: int | None = 0  # None once a segment has gone unread.
     until_ns: int = 0  # When the newest of them ended, since the epoch.
-    holes: list[list[int]] = field(default_factory=list)  # From and to, where that is known.
     unexported: dict[str, int] = field(default_factory=dict)  # Segments, for each delivery.
     # By table, rows that what remains still refers to. Their own parts are gone.
     rows: dict[str, list[Row]] = field(default_factory=dict)
@@ -66,7 +65,6 @@ class Expired:
     def add(self, other: "Expired") -> None:
         """Take in the runs and totals of `other`."""
         self.runs = joined(self.runs + other.runs)
-        self.holes = joined(self.holes + other.holes)
         self.segments += other.segments
         self.events = (
             None if self.events is None or other.events is None else self.events + other.events
@@ -92,7 +90,7 @@ def decode(text: bytes) -> Expired | None:
             return None
         found = Expired(**{each.name: content[each.name] for each in dataclasses.fields(Expired)})
         numbers = [found.segments, found.events or 0, found.until_ns, *found.unexported.values()]
-        numbers += [n for first, last in found.runs + found.holes for n in (first, last)]
+        numbers += [n for first, last in found.runs for n in (first, last)]
         is_sound = (
             all(type(number) is int and 0 <= number < 1 << 63 for number in numbers)
             and found.runs == joined(run for run in found.runs if run[0] <= run[1])
@@ -140,8 +138,8 @@ def has_gone(trace: TraceFolder, slot: int, first: int, last: int | None = None)
     return covered or is_retired(trace, slot)
 
 
-def save(trace: TraceFolder, slot: int | None, expired: Expired) -> None:
-    write_atomically(path(trace, slot), expired.encode())
+def save(trace: TraceFolder, slot: int | None, expired: Expired, *, durable: bool = True) -> None:
+    write_atomically(path(trace, slot), expired.encode(), durable=durable)
 
 
 def begin_at(trace: TraceFolder, slot: int, present: Sequence[int]) -> None:

@@ -67,7 +67,9 @@ class Follower:
         if expired.touches(first, last):
             self.projection.skip_hole()
             detail = f"segments {first} to {last} expired before they were read"
-            if expired.segments:  # Not those that a dump has left out on purpose.
+            if (
+                expired.segments or expired.events != 0
+            ):  # Not those that a dump has left out on purpose.
                 losses.append(reader.Loss("expired", None, detail))
         return Chunk(first, Events(), self.projection.feed(Events(), losses), True)
 

@@ -16,6 +16,7 @@ from warpforge._journal import liveness, locks
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
+from warpforge._store.ring import Ring
 from warpforge._store.ring_lead import Lead
 
 _STANDBY_S = 0.25
@@ -53,32 +54,60 @@ def finish(trace: TraceFolder) -> None:
 
 def tend_once(trace: TraceFolder) -> None:
     """Unless a keeper is at work."""
-    from warpforge._store.ring import Ring
-
     lead = Lead(trace)
     try:
         if lead.take():
-            Ring(trace, Upkeep.load(trace)).tend(last=True)
+            ring = Ring(trace, Upkeep.load(trace))
+            ring.tend(last=True)
+            ring.sync()
     finally:
         lead.give_up()
 
 
-def _keep(trace: TraceFolder, upkeep: Upkeep, ended: threading.Event) -> None:
-    from warpforge._store.ring import Ring
+class _Keeping:
+    """One thread measures and drops. Another, which may wait for the disk, works on the backlog."""
 
-    lead, ring, rest_s = Lead(trace), None, 0.0
-    try:
-        # The folder may be deleted, or be given to another recording.
-        while not ended.wait(rest_s) and Upkeep.load(trace) == upkeep:
-            rest_s, term = _STANDBY_S, lead.term
-            try:
-                if lead.take():
-                    ring = ring if ring and lead.term == term else Ring(trace, upkeep)
-                    rest_s = ring.tend()
-            except OSError:
-                ring = None  # What it remembers may not have reached the disk.
-    finally:
-        lead.give_up()
+    def __init__(self, trace: TraceFolder, upkeep: Upkeep) -> None:
+        self._trace, self._upkeep, self._ended = trace, upkeep, threading.Event()
+        self._ring: Ring | None = None
+        self._threads = [
+            _threads.Thread(name="ring", target=self._keep, daemon=True),
+            _threads.Thread(name="backlog", target=self._relieve, daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def _keep(self) -> None:
+        lead, rest_s = Lead(self._trace), 0.0
+        try:
+            # The folder may be deleted, or be given to another recording.
+            while not self._ended.wait(rest_s) and Upkeep.load(self._trace) == self._upkeep:
+                rest_s, term = _STANDBY_S, lead.term
+                try:
+                    if not lead.take() or lead.term != term:
+                        self._ring = None
+                    if lead.term is not None:
+                        self._ring = self._ring or Ring(self._trace, self._upkeep)
+                        rest_s = self._ring.tend()
+                except OSError:
+                    self._ring = None  # What it remembers may not have reached the disk.
+        finally:
+            self._ring = None
+            lead.give_up()
+
+    def _relieve(self) -> None:
+        for module in ("ring_backlog", "remnants"):  # Now, and not when the ring is full.
+            importlib.import_module(f"warpforge._store.{module}")
+        rest_s = 0.0
+        while not self._ended.wait(rest_s):
+            rest_s = 0.1
+            if ring := self._ring:
+                ring.sync()
+                rest_s *= not ring.relieve(0.1)
+
+    def end(self) -> None:
+        self._ended.set()
+        self._threads[0].join(30)
 
 
 def _has_local_writer(trace: TraceFolder) -> bool:
@@ -106,19 +135,15 @@ def _close(*descriptors: int) -> None:
 
 
 def main(path: str) -> None:
-    trace, ended = TraceFolder(path), threading.Event()
-    upkeep = Upkeep.load(trace)
-    keeping = _threads.Thread(name="ring", target=_keep, args=(trace, upkeep, ended), daemon=True)
-    keeping.start()
-    importlib.import_module("warpforge._store.remnants")  # Now, and not when the ring is full.
+    trace = TraceFolder(path)
+    keeping = _Keeping(trace, upkeep := Upkeep.load(trace))
     was_asked = bool(os.read(0, 1))
     with contextlib.suppress(OSError, WarpForgeError):
         stays = not was_asked or _has_local_writer(trace)
         if stays:
             _close(1, *[2] * was_asked)  # Whoever reads what the recording printed must not wait.
             _outlive(trace)
-        ended.set()
-        keeping.join(30)
+        keeping.end()
         if stays and Upkeep.load(trace) == upkeep:
             tend_once(trace)
     os._exit(0)

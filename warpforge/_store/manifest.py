@@ -78,12 +78,19 @@ class Manifest:
     )  # Those that a ring is known to have dropped.
     # The rest are kept only in a ring.
     stretches: list[Stretch] = field(default_factory=list)
+    born_ns: int = 0  # When the first stretch began.
     cut_ns: int = 0  # Where the windows of the final parts end.
     slow: list[list[int]] = field(default_factory=list)  # When it had slow spans: start, end.
     tail_slow: list[list[int]] = field(default_factory=list)  # What the tail adds to those.
 
     def all_slow(self) -> list[list[int]]:
         return self.slow + self.tail_slow
+
+    def holes(self) -> list[tuple[int, int]]:
+        """The times, from and to, of the stretches that it no longer has."""
+        ends = [self.born_ns, *(each.until_ns for each in self.stretches)]
+        starts = [*(each.since_ns for each in self.stretches), self.cut_ns]
+        return [(end, start) for end, start in zip(ends, starts, strict=True) if 0 < end < start]
 
     def without(self, expired: expiry.Expired) -> "Manifest":
         """With no final part whose segments have all expired."""
@@ -132,6 +139,7 @@ class Manifest:
             manifest.next_part,
             manifest.next_segment,
             manifest.events,
+            manifest.born_ns,
             manifest.cut_ns,
             *times,
             *(n for p in manifest.parts for n in (p.number, p.first_segment, p.last_segment)),

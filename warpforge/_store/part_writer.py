@@ -42,11 +42,12 @@ class PartWriter:
         part is numbered by its first segment, so that no number comes twice.
         """
         previous = self.manifest
-        next_part, stretches = previous.next_part + 1, []
+        next_part, stretches, born_ns = previous.next_part + 1, [], 0
         if times_ns:
             segments = previous.next_segment, position.next_segment - 1
             events = position.events - previous.events
             began_ns, ended_ns, born_ns = times_ns
+            born_ns = previous.born_ns or born_ns
             span_ns = previous.cut_ns or born_ns, position.cut_ns if checkpoint else ended_ns
             stretch = Stretch(previous.next_part, *segments, began_ns, ended_ns, events, *span_ns)
             stretches = [*previous.stretches, stretch]
@@ -56,6 +57,7 @@ class PartWriter:
             complete=checkpoint is None,
             next_part=next_part,
             stretches=stretches,
+            born_ns=born_ns,
             expired=previous.expired,
             parts=self._write_files(rows, position.next_segment - 1, durable=self._durable),
         )

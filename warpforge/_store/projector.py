@@ -13,7 +13,7 @@ from warpforge._journal import expiry, liveness, locks
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import PROJECTION, TABLES
 from warpforge._store import keeper, parts, remnants
-from warpforge._store.manifest import Manifest, known_slots, manifest_path
+from warpforge._store.manifest import Manifest, manifest_path
 from warpforge._store.safekeeping import OldParts
 from warpforge._store.writer_projector import WriterProjector
 
@@ -223,9 +223,9 @@ def project(
 def row_counts(trace: TraceFolder) -> dict[str, int]:
     """The rows of each table, as the manifests have them."""
     counts = dict.fromkeys(TABLES, 0)
-    records = {slot: expiry.load(trace, slot) for slot in known_slots(trace)}
-    for slot, expired in records.items():
-        for part in (Manifest.load(trace.path, slot) or Manifest()).without(expired).parts:
+    records, manifests = remnants.of_writers(trace)
+    for manifest in manifests.values():
+        for part in manifest.parts:
             counts[part.table] += part.rows
     for table, rows in remnants.rows_of(records, expiry.retired(trace)).items():
         counts[table] += len(rows)

@@ -25,8 +25,9 @@ def rebuild(trace: TraceFolder, progress: Progress = no_progress) -> list[str]:
             for slot in slots:
                 projector.advance(slot, afresh=True, tick=tick)
             projector.prepare()
-            records = {slot: expiry.load(trace, slot) for slot in slots}
-            remnants.write(trace.path, remnants.contents(records, expiry.retired(trace)))
+            records, manifests = remnants.of_writers(trace)
+            holes = {slot: manifest.holes() for slot, manifest in manifests.items()}
+            remnants.write(trace.path, remnants.contents(records, expiry.retired(trace), holes))
     except OSError as error:
         raise WarpForgeError(f"cannot rebuild {trace.given}: {error}") from error
     for table in TABLES:

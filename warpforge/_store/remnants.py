@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from warpforge._journal import reader
+from warpforge._journal import expiry, reader
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.columns import Array
 from warpforge._journal.expiry import Expired, Row
@@ -22,9 +22,11 @@ from warpforge._store import parts
 from warpforge._store.arrays import batch_of_rows
 from warpforge._store.coverage import expired_row
 from warpforge._store.facts import Facts
+from warpforge._store.manifest import Manifest, known_slots
 
 KEPT_TABLES = ("spans", "processes", "devices")
 _TYPES = {"string": str, "bool": bool}
+Holes = Mapping[int, Sequence[tuple[int, int]]]  # Each writer's, as its manifest gives them.
 
 
 def _counted(count: int, noun: str, plural: str = "s") -> str:
@@ -32,13 +34,13 @@ def _counted(count: int, noun: str, plural: str = "s") -> str:
 
 
 def _losses(expired: Expired, slot: int | None, of_what: str) -> list[Row]:
-    if not expired.segments:  # A dump has left them out on purpose.
+    if not expired.segments and expired.events == 0:  # A dump has left them out on purpose.
         return []
     when = ""
     if expired.until_ns:
         moment = datetime.datetime.fromtimestamp(expired.until_ns // 10**9, datetime.UTC)
         when = f", the newest from {moment:%Y-%m-%d %H:%M:%S} UTC"
-    amount = _counted(expired.segments, "segment")
+    amount = _counted(expired.segments, "segment") if expired.segments else "some segments"
     found = [("expired", expired.events, f"not kept: {amount} {of_what}{when}")]
     found += [
         (
@@ -60,27 +62,42 @@ def _typed(table: str, row: Row) -> Row:
     }
 
 
-def rows_of(writers: Mapping[int, Expired], retired: Expired) -> dict[str, list[Row]]:
-    writers = {slot: each for slot, each in writers.items() if each.runs and slot not in retired}
+def of_writers(trace: TraceFolder) -> tuple[dict[int, Expired], dict[int, Manifest]]:
+    """Each one's record, and its manifest without what has expired."""
+    manifests = {slot: Manifest.load(trace.path, slot) or Manifest() for slot in known_slots(trace)}
+    records = {slot: expiry.load(trace, slot) for slot in manifests}
+    return records, {slot: each.without(records[slot]) for slot, each in manifests.items()}
+
+
+def rows_of(
+    writers: Mapping[int, Expired], retired: Expired, holes: Holes | None = None
+) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {"losses": [], "steering": []}
+    records = []
     for slot, expired in sorted(writers.items()):
-        rows["losses"] += _losses(expired, slot, "of this process")
-        rows["steering"] += [expired_row(*hole) | {"process_id": slot} for hole in expired.holes]
+        if expired.runs and slot not in retired:
+            records.append(expired)
+            rows["losses"] += _losses(expired, slot, "of this process")
+            rows["steering"] += [
+                expired_row(*at) | {"process_id": slot} for at in (holes or {}).get(slot, ())
+            ]
     if retired.runs:
         count = sum(last - first + 1 for first, last in retired.runs)
         whose = f"of {_counted(count, 'process', 'es')} of which nothing is left"
         rows["losses"] += _losses(retired, None, whose)
     for table in KEPT_TABLES:
-        kept = (row for each in (*writers.values(), retired) for row in each.rows.get(table, []))
+        kept = (row for each in (*records, retired) for row in each.rows.get(table, []))
         rows[table] = [_typed(table, row) for row in kept]
     return rows
 
 
-def contents(writers: Mapping[int, Expired], retired: Expired) -> dict[str, bytes]:
+def contents(
+    writers: Mapping[int, Expired], retired: Expired, holes: Holes | None = None
+) -> dict[str, bytes]:
     """The file of each table that has such rows."""
     return {
         table: bytes(parts.encode(table, [batch_of_rows(table, found)]))
-        for table, found in rows_of(writers, retired).items()
+        for table, found in rows_of(writers, retired, holes).items()
         if found
     }
 

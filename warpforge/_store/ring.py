@@ -11,7 +11,9 @@ import shutil
 import sys
 import time
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
+from warpforge._diagnostics import debug
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import claims, deliveries, expiry, host, liveness, locks
 from warpforge._journal.expiry import Expired
@@ -20,6 +22,9 @@ from warpforge._journal.upkeep import Upkeep
 from warpforge._store.manifest import Manifest, manifest_path
 from warpforge._store.ring_order import Surroundings, to_drop
 from warpforge._store.ring_survey import File, Survey, Unit, WriterFiles, units_of
+
+if TYPE_CHECKING:
+    from warpforge._store.ring_backlog import Backlog
 
 _FASTEST_BYTES_PER_S = 400e6  # It looks again before writers this fast could fill the free room.
 _SHORTEST_REST_S, _LONGEST_REST_S = 0.03, 1.0
@@ -68,11 +73,14 @@ class Ring:
         self._manifests: dict[int, tuple[File | None, Manifest]] = {}
         self._expired: dict[int, Expired] = {}
         self._retired = expiry.retired(trace)
+        self._unsynced: set[int | None] = set()
         self._buried: set[int] = set()
         self._left_bytes, self._left_at = 0, time.monotonic()
         self._bytes_per_s = self._next_chores = 0.0
         self._overfull_since: float | None = None
         self._has_news = True
+        self._backlog: Backlog | None = None
+        self._units: list[Unit] = []
 
     def tend(self, *, last: bool = False) -> float:
         """Look once, and drop what is due. Returns the seconds until it should look again."""
@@ -90,19 +98,37 @@ class Ring:
             excess_bytes = size_bytes - int(limit - reserve)
         has_chores = last or began >= self._next_chores
         rest_s = max(_SHORTEST_REST_S, 4 * (time.thread_time() - began_cpu))
-        if has_chores or (excess_bytes or 0) > 0:
+        if has_chores or (excess_bytes or 0) > 0 or self._is_behind(survey):
             size_bytes -= self._expire(survey, excess_bytes)
         if has_chores:
             self._do_chores(survey)
             period_s = min(_LONGEST_REST_S, (self._upkeep.max_age_s or 8) / 8)
             self._next_chores = began + max(period_s, 20 * (time.thread_time() - began_cpu))
         self._left_bytes, self._left_at = size_bytes, began
+        debug(
+            "ring",
+            found_bytes=survey.size_bytes,
+            left_bytes=size_bytes,
+            took_s=time.monotonic() - began,
+        )
         until_chores_s = self._next_chores - time.monotonic()
         if not limit:
             return max(rest_s, min(until_chores_s, _LONGEST_REST_S))
         self._note_size(size_bytes, limit)
         fills_in_s = (limit - size_bytes) / max(_FASTEST_BYTES_PER_S, 4 * self._bytes_per_s)
-        return max(min(rest_s, _LONGEST_REST_S), min(fills_in_s, until_chores_s))
+        return max(min(rest_s, _LONGEST_REST_S), min(fills_in_s, until_chores_s, 5.0))
+
+    def _is_behind(self, survey: Survey) -> bool:
+        return survey.raw_bytes * 4 > (self._upkeep.max_size_bytes or 1 << 62)
+
+    def relieve(self, for_s: float) -> bool:
+        """Work on the backlog, if there is one. It may be called on another thread."""
+        if not (self._survey and self._is_behind(self._survey)):
+            return False
+        from warpforge._store.ring_backlog import Backlog
+
+        self._backlog = self._backlog or Backlog(self._trace, self._upkeep.slow_span_s)
+        return self._backlog.work_on(self._units, time.monotonic() + for_s)
 
     def _note_size(self, size_bytes: int, limit: int) -> None:
         if size_bytes <= limit:
@@ -122,6 +148,7 @@ class Ring:
         if slot not in self._manifests or self._manifests[slot][0] != files.manifest:
             manifest = Manifest.load(self._trace.path, slot) or Manifest()
             self._manifests[slot] = files.manifest, manifest
+            self._has_news |= bool(self._expired[slot].runs)
         return self._manifests[slot][1]
 
     def _expire(self, survey: Survey, excess_bytes: int | None) -> int:
@@ -149,15 +176,22 @@ class Ring:
                 owed[slot] = deliveries.owed(trace, slot)
             return owed[slot]
 
+        every = [unit for each in units.values() for unit in each]
+        slow = [each for _, manifest in self._manifests.values() for each in manifest.all_slow()]
+        if self._backlog:
+            self._backlog.describe(every)
+            slow += self._backlog.slow()
         chosen = to_drop(
-            [unit for each in units.values() for unit in each],
+            every,
             excess_bytes=None if excess_bytes is None else excess_bytes - freed,
             oldest_ns=now_ns - int(age_s * 1e9) if age_s else None,
-            surroundings=Surroundings(s for _, m in self._manifests.values() for s in m.all_slow()),
+            surroundings=Surroundings(slow),
             is_owed=lambda u: (
                 is_full and any(n <= u.last_segment for n in owed_by(u.slot).values())
             ),
         )
+        going = set(map(id, chosen))
+        self._units = [unit for unit in every if id(unit) not in going]
         by_writer = defaultdict[int, list[Unit]](list)
         for unit in chosen:
             by_writer[unit.slot].append(unit)
@@ -193,7 +227,7 @@ class Ring:
             runs = [[unit.first_segment, unit.last_segment]]
             unsent = {name: count for name, count in unsent.items() if count}
             count, until_ns = len(unit.segments), max(unit.end_ns, 0)
-            total.add(Expired(runs, count, unit.events, until_ns, unit.holes, unsent))
+            total.add(Expired(runs, count, unit.events, until_ns, unsent))
         return total
 
     def _row_bytes(self, shares: int) -> int:
@@ -215,8 +249,21 @@ class Ring:
             stretches = [(start, end) for start, end in expiry.joined(kept)]
             most_bytes = self._row_bytes(len(self._expired))
             expired.rows["spans"] = remnants.spans_reaching(paths, held, stretches, most_bytes)
-        expiry.save(self._trace, slot, expired)
-        self._expired[slot], self._has_news = expired, True
+        self._save(slot, expired)
+        self._expired[slot] = expired
+
+    def _save(self, slot: int | None, expired: Expired) -> None:
+        """A busy disk can take seconds to sync, in which the ring would overflow."""
+        expiry.save(self._trace, slot, expired, durable=False)
+        self._unsynced.add(slot)
+        self._has_news = True
+
+    def sync(self) -> None:
+        """Put the records on the disk. It may be called on another thread."""
+        while self._unsynced:
+            path = expiry.path(self._trace, self._unsynced.pop())
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                os.fsync(file.fileno())
 
     def _retire(self, ended: dict[int, Expired]) -> None:
         """Rows are kept for devices, for the processes that claimed them, and for the latest."""
@@ -228,7 +275,7 @@ class Ring:
             table: list(self._retired.rows.get(table, [])) for table in ("processes", "devices")
         }
         for slot, expired in ended.items():
-            expired.runs, expired.holes = [[slot, slot]], []
+            expired.runs = [[slot, slot]]
             retired.add(expired)
             with contextlib.suppress(OSError, ValueError, WarpForgeError):
                 for table, found in remnants.last_words(self._trace, slot).items():
@@ -237,8 +284,8 @@ class Ring:
         latest = rows["processes"][::-1]
         latest.sort(key=lambda row: row.get("process_id") not in claimers)
         retired.rows = rows | {"processes": remnants.within(latest, self._row_bytes(4))[::-1]}
-        expiry.save(self._trace, None, retired)
-        self._retired, self._has_news = retired, True
+        self._save(None, retired)
+        self._retired = retired
 
     def _sweep(self, survey: Survey) -> int:
         freed = 0
@@ -283,9 +330,13 @@ class Ring:
             if manifest.complete and manifest.expired != self._expired[slot].runs:
                 with contextlib.ExitStack() as lease:
                     if self._lease(slot, lease) and (now := Manifest.load(self._trace.path, slot)):
-                        now.without(self._expired[slot]).save(self._trace.path, slot, durable=True)
+                        now.without(self._expired[slot]).save(self._trace.path, slot, durable=False)
         if self._retired.runs or any(each.runs for each in self._expired.values()):
             from warpforge._store import remnants
 
-            remnants.write(self._trace.path, remnants.contents(self._expired, self._retired))
+            holes = {
+                slot: manifest.without(self._expired[slot]).holes()
+                for slot, (_, manifest) in self._manifests.items()
+            }
+            remnants.write(self._trace.path, remnants.contents(self._expired, self._retired, holes))
         self._has_news = False

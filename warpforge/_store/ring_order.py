@@ -62,7 +62,7 @@ def to_drop(
         }
 
     def rank(unit: Unit) -> tuple[int, int]:
-        lag_ns = _PROJECTOR_LAG_NS if unit.events is None else 0
+        lag_ns = _PROJECTOR_LAG_NS if not unit.is_projected else 0
         if id(unit) in near and id(unit) not in crowded:
             return 3, unit.end_ns - near[id(unit)] * (1 << 32)
         if id(unit) not in near and oldest_ns is not None and unit.end_ns + lag_ns < oldest_ns:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import cast
 
 from warpforge._journal.columns import Events
-from warpforge._journal.expiry import Expired
 from warpforge._journal.reader import Loss
 from warpforge._store.arrays import Rows
 from warpforge._store.coverage import expired_row
@@ -18,7 +17,7 @@ from warpforge._store.projection import Projection
 
 class RingProjection(Projection):
     cut_ns = 0  # Since the epoch. Windows before this are in earlier parts, or have expired.
-    _known_holes: list[list[int]] | None = None  # Set from a hole until the next anchor.
+    _is_in_hole = False
 
     @property
     def last_seen_ns(self) -> int:
@@ -30,29 +29,25 @@ class RingProjection(Projection):
         return born + (self.facts.epoch_offset or 0) if born else 0
 
     def feed(self, events: Events, losses: Iterable[Loss] = ()) -> Rows:
-        known, anchors = self._known_holes, events["anchor"]
-        if known is None or not len(anchors):
+        anchors = events["anchor"]
+        if not self._is_in_hole or not len(anchors):
             return super().feed(events, losses)
-        since_ns, self._known_holes = self.cut_ns, None
+        since_ns, self._is_in_hole = self.cut_ns, False
         self.cut_ns = int(anchors["time"][0]) + int(anchors["epoch_offset"][0])
         rows = super().feed(events, losses)
-        inner = Expired([[start, end - 1] for start, end in known])
-        holes = inner.unexplained(since_ns or self.born_ns or self.cut_ns, self.cut_ns - 1)
-        found = self._small_tables({"steering": [expired_row(a, b + 1) for a, b in holes]})
+        hole = expired_row(since_ns or self.born_ns or self.cut_ns, self.cut_ns)
+        found = self._small_tables({"steering": [hole]})
         return rows | {table: rows.get(table, []) + batches for table, batches in found.items()}
 
     def fork(self) -> "RingProjection":
         return cast(RingProjection, super().fork())
 
-    def skip_hole(self, known: Iterable[list[int]] = ()) -> None:
-        """The next segment repeats the spans and the window that are open then.
-
-        The hole gets a row of `steering`, but for the `known` times, which have theirs.
-        """
+    def skip_hole(self) -> None:
+        """The next segment repeats the spans and the window that are open then."""
         self.cut_ns = max(self.cut_ns, self.complete_ns or 0)
         self.skip_expired()
         self.facts.open_windows = {}
-        self._known_holes = list(known)
+        self._is_in_hole = True
 
     def cut(self) -> Rows:
         """End a part, with the piece of each open window whose launches all have their rows."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warpforge._journal.expiry import Expired
-from warpforge._journal.layout import COMPRESSED, TraceFolder
+from warpforge._journal.layout import COMPRESSED, RAW, TraceFolder
 from warpforge._schema.tables import TABLES
 from warpforge._store.manifest import Manifest
 from warpforge._store.part_files import PART_NAME
@@ -43,10 +43,10 @@ class Unit:
     last_segment: int
     start_ns: int
     end_ns: int
-    events: int | None  # None if they have not been projected.
+    events: int | None  # None if they have not been read.
     segments: list[int]
     files: list[File]
-    holes: list[list[int]] = field(default_factory=list)  # The time that goes with it.
+    is_projected: bool = False
     is_last: bool = False  # With it, all of its writer goes.
 
     @property
@@ -61,14 +61,13 @@ class Unit:
         )
         self.segments += later.segments
         self.files += later.files
-        self.holes += later.holes
 
 
 class Survey:
     """Every file counts, at its length or at the room that it takes, whichever is more."""
 
     def __init__(self, trace: TraceFolder, before: "Survey | None" = None) -> None:
-        self.size_bytes = 0
+        self.size_bytes = self.raw_bytes = 0
         self.writers: defaultdict[int, WriterFiles] = defaultdict(WriterFiles)
         self.drafts: list[File] = []
         self._trace = trace
@@ -97,6 +96,7 @@ class Survey:
             if entry.name.endswith(COMPRESSED):
                 self._settled[entry.path] = file
             self.size_bytes += file.size_bytes
+            self.raw_bytes += file.size_bytes * entry.name.endswith(RAW)
             self._sort(file, place, entry.name, is_folder=is_folder)
             if is_folder and len(place) < 32:
                 self._walk(entry.path, (*place, entry.name))
@@ -162,8 +162,7 @@ def units_of(
         add_unprojected(first)
         unit = Unit(slot, first, last, stretch.start_ns, stretch.end_ns, stretch.events, [], [])
         unit.files += files.parts.get(stretch.number, [])
-        if 0 <= stretch.since_ns < stretch.until_ns:
-            unit.holes.append([stretch.since_ns, stretch.until_ns])
+        unit.is_projected = True
         while numbers and numbers[-1] <= last:
             unit.segments.append(numbers.pop())
             unit.files += files.segments[unit.segments[-1]]

@@ -1,6 +1,7 @@
 """Finds, or makes, the Parquet files that hold all of a trace as it is now."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 from collections.abc import Callable
@@ -28,6 +29,7 @@ class _Snapshot:
         )
         self._paths: dict[int, dict[parts.Part, str]] = {}
         self._expired: dict[int, expiry.Expired] = {}
+        self._holes: dict[int, list[tuple[int, int]]] = {}
 
     def _hold(self, slot: int, part: parts.Part) -> str:
         """In a ring that is turning, a link or a copy that outlasts the part's expiry."""
@@ -46,7 +48,6 @@ class _Snapshot:
 
     def add(self, slot: int, manifest: Manifest, tick: Callable[[], None]) -> None:
         trace, writer = self._trace, None
-        before = expiry.load(trace, slot)
         if not manifest.complete:
             require_journal(trace, slot)
             with contextlib.suppress(OSError):
@@ -65,17 +66,18 @@ class _Snapshot:
             if not (stored_parts and writer.is_afresh):
                 break
         manifest = writer.manifest if writer else manifest
-        paths = {part: self._hold(slot, part) for part in manifest.final_parts()}
+        held = {part: self._hold(slot, part) for part in manifest.final_parts()}
+        expired = expiry.load(trace, slot)  # Only now, as it may have grown.
+        manifest = manifest.without(expired)
+        paths = self._paths[slot] = {part: held[part] for part in manifest.final_parts()}
         if writer:
             writer.advance(tail=True, progress=tick)
             for part in writer.manifest.parts:
                 if part.number >= writer.first_part:
                     paths[part] = parts.part_path(self._scratch(), part.table, slot, part.number)
-        expired = self._expired[slot] = expiry.load(trace, slot)  # Only now, as it may have grown.
-        if writer and expired.touches(manifest.next_segment, 1 << 62):
-            expired.rows = before.rows  # Any newer ones may be in the parts just made.
-        remaining = (writer.manifest if writer else manifest).without(expired).parts
-        self._paths[slot] = {part: paths[part] for part in remaining if part in paths}
+            # It may have met newer holes. Any newer rows may be in the parts just made.
+            expired = dataclasses.replace(expiry.load(trace, slot), rows=expired.rows)
+        self._expired[slot], self._holes[slot] = expired, manifest.holes()
 
     def files(self) -> Files:
         trace, retired = self._trace, expiry.retired(self._trace)
@@ -83,7 +85,7 @@ class _Snapshot:
         for slot, paths in self._paths.items():
             for part, path in paths.items() if slot not in retired else ():
                 files[part.table][path] = part.sha256
-        contents = remnants.contents(self._expired, retired)
+        contents = remnants.contents(self._expired, retired, self._holes)
         if contents and not self._is_turning:
             with contextlib.suppress(OSError):
                 self._projector.prepare()

@@ -85,7 +85,7 @@ class WriterProjector:
         if self.is_afresh and 0 in (expired := expiry.load(trace, slot)):
             start = expired.runs[0][1] + 1
             manifest = Manifest(next_part=start * self._is_ring, next_segment=start)
-            self._projection.skip_hole(expired.holes)
+            self._projection.skip_hole()
         self.first_part = manifest.next_part
         self._parts = PartWriter(root, slot, manifest, pool, durable=self._in_place)
         self._next_segment = self._part_began = manifest.next_segment
@@ -102,6 +102,9 @@ class WriterProjector:
     @property
     def manifest(self) -> Manifest:
         return self._parts.manifest
+
+    def _holes(self) -> list[tuple[int, int]]:
+        return self.manifest.without(expiry.load(self._trace, self._slot)).holes()
 
     def _restore(self, manifest: Manifest) -> bool:
         try:
@@ -124,10 +127,8 @@ class WriterProjector:
         """
         alive = self._trace.is_alive(self._slot)  # Asked first: a dead writer's list is complete.
         growing, self._sharers = Events(), sharers
-        # Only where it has got to: a projection made afresh meets the holes one by one.
-        has_cut = self._upkeep.is_ring and self._projection.cut_ns
-        if has_cut and (holes := expiry.load(self._trace, self._slot).holes):
-            self._projection.note_expired(min(holes[-1][1], self._projection.cut_ns))
+        if self._upkeep.is_ring and (holes := self._holes()):
+            self._projection.note_expired(holes[-1][1])
         if self._has_old_parts:  # They may have other numbers than the new ones.
             self._parts.remove_all_but([])
             self._has_old_parts = False
@@ -184,7 +185,7 @@ class WriterProjector:
         if expired.touches(self._next_segment, number - 1):
             if self._next_segment > self._part_began:
                 self._cut(at_hole=True)
-            self._projection.skip_hole(expired.holes)
+            self._projection.skip_hole()
             if self._slow:
                 self._slow.skip_hole()
             self._began_ns, self._part_began = 0, number
