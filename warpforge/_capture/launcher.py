@@ -19,6 +19,7 @@ from warpforge._journal import host
 from warpforge._journal.file_writer import FileWriter
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
+from warpforge._store import keeper
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ def run(
     writer = _open_writer(trace, command, handed.facts) if entry else None
     attribution = projecting = None
     if writer:
+        keeper.start(trace)
         plain.variables.update(handed.variables)
         if recorder:
             start = recorder.prepare(writer, plain)

@@ -85,6 +85,18 @@ class TraceFolder:
                 "`warpforge upload DIR URL` sends one to a bucket"
             )
 
+    def _refuse_if_parent(self) -> None:
+        import glob
+        import shlex
+
+        for depth in ("*", os.path.join("*", "*")):
+            for marker in glob.iglob(os.path.join(glob.escape(self.given), depth, _MARKER)):
+                raise WarpForgeError(
+                    f"{self.given} is not a trace, but holds some, such as "
+                    f"{os.path.dirname(marker)}: give one of them, or read them all with "
+                    f"`warpforge query {shlex.quote(self.given)} SQL`"
+                )
+
     def check(self) -> None:
         """Raise unless this is a trace that this version can read."""
         if not os.path.exists(self.path):
@@ -94,6 +106,7 @@ class TraceFolder:
             with open(self.join(_MARKER), "rb") as file:
                 version = json.loads(file.read(4096))["format"]
         except (FileNotFoundError, NotADirectoryError):
+            self._refuse_if_parent()
             raise WarpForgeError(
                 f"{self.given} is not a trace: give a folder made by `warpforge run -o`, "
                 f"which holds {_MARKER}"

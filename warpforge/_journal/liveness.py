@@ -1,7 +1,7 @@
 """Whether a writer may yet write more, seen from its own host or from another.
 
-On its own host, the lock on its file `alive` says so. Between hosts a lock may mean nothing, so that
-file also names the host, is touched while the writer lives, and says when it has ended.
+On its own host, the lock on its file `alive` says so. Between hosts a lock may mean nothing, so
+that file also names the host, is touched while the writer lives, and says when it has ended.
 collector/journal.cpp speaks the same protocol.
 """
 
