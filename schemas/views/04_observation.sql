@@ -4,10 +4,30 @@
 -- Columns: `process_id`, `start_ns`, `duration_ns`, `state`.
 
 with stretches as (
-    select process_id, start_ns, start_ns + greatest(duration_ns, 0) as end_ns, 'window' as kind
+    select
+        process_id,
+        start_ns,
+        -- A steered process marks its start and its end with windows that close at once.
+        start_ns + if(
+            closed and duration_ns < 1000000 and is_steered,
+            0,
+            greatest(duration_ns, 0)
+        ) as end_ns,
+        'window' as kind
     from windows
+    left join (select distinct process_id, true as is_steered from steering where mode <> 'expired')
+        using (process_id)
     union all
-    select process_id, start_ns, start_ns + greatest(duration_ns, 0), mode from steering
+    select
+        process_id,
+        -- Sampling is from the start, though it is noted a moment later.
+        if(mode = 'sampled' and start_ns = min(start_ns) over (partition by process_id),
+            least(start_ns, first_ns), start_ns),
+        start_ns + greatest(duration_ns, 0),
+        mode
+    from steering
+    left join (select process_id, min(start_ns) as first_ns from windows group by process_id)
+        using (process_id)
 ),
 scopes as (
     select

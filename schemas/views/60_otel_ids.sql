@@ -7,7 +7,7 @@
 with recursive writers as (
     select
         *,
-        process_id = min(process_id) over () as is_first,
+        process_id = min(process_id) over (partition by run_writer_id) as is_first,
         coalesce(writer_id, process_id::varchar) as writer,
         ('0x' || md5(writer)[:16])::ubigint as seed
     from processes
@@ -21,7 +21,8 @@ run as (
             if(role = 'launcher', run_traceparent[37:52], null),
             printf('%016x', xor(seed, 1::ubigint << 40))
         ) as run_span,
-        traceparent[4:52] as caller
+        traceparent[4:52] as caller,
+        run_writer_id as run_of
     from writers
     where is_first
 ),
@@ -44,7 +45,7 @@ placed_processes as (
         end as parent,
         if(not is_run and (caller is not null or traceparent is not null and trace <> run_trace), 32, 0)
             as room
-    from writers, run
+    from writers join run on run_writer_id is not distinct from run_of
 ),
 -- Recorded operators are leaves, and are placed last.
 marked as materialized (

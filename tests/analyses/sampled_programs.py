@@ -76,8 +76,8 @@ def record(path, load, *, count=12, period_ns=6 * S, sampled=True, spans=True, *
     edges = [time for window in windows for time in window]
     with Program(path, facts=fields.pop("facts", b"")) as program:
         if sampled:
-            steer(program, 0, period_ns, **fields)
-        for window in [(0, 0), *windows, (last_ns, last_ns)] if sampled else [(0, last_ns)]:
+            steer(program, 9000, period_ns, **fields)
+        for window in [(0, 500), *windows, (last_ns, last_ns + 500)] if sampled else [(0, last_ns)]:
             program.window(*window)
         for began, ended, kernels in steps:
             span = program.span("step", began, ended) if spans else 0

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from unittest import mock
 
 import pytest
 
@@ -9,10 +10,15 @@ import warpforge
 from tests.analyses.sampled_programs import LOADS, MS, S, record, steer
 from tests.analyses.scenes import scene, table
 from tests.driving import cli_here
+from tests.hosts.ranks import add_rank, rhythm
+from tests.operators.scenes import TorchProgram, inputs
 from tests.timeline.scenes import Program, export
 from warpforge._analysis.measures import measure
 from warpforge._analysis.summary import summarise
 from warpforge._analysis.sweep import swept
+from warpforge._journal import host
+from warpforge._journal.file_writer import FileWriter
+from warpforge._journal.layout import TraceFolder
 from warpforge._store import parts
 from warpforge._store.projection import expired_rows
 from warpforge._store.thinning import thinned
@@ -34,6 +40,14 @@ def runs(tmp_path_factory):
 def ask(path, query):
     with warpforge.open(path) as trace:
         return trace.sql(query).to_pylist()
+
+
+def expire(trace, program, start, end):
+    """Adds the row with which a ring says that it has dropped that stretch."""
+    hole = expired_rows(program.writer.slot, [(program.zero + start, program.zero + end)])
+    path = trace.path.parent / f"hole-{program.writer.slot}.parquet"
+    path.write_bytes(content := parts.encode("steering", hole["steering"]))
+    trace._files["steering"][str(path)] = parts.digest(content)
 
 
 @pytest.mark.parametrize("name", LOADS)
@@ -134,13 +148,8 @@ def test_pauses_and_expired_time_are_neither_idle_nor_scaled_over(tmp_path):
                 program.kernel("work", start + n * S // 10, start + n * S // 10 + 50 * MS)
         program.window(50 * S, 50 * S)
         program.span("request", 5 * S, 6 * S)
-    hole = expired_rows(
-        program.writer.slot, [(program.zero + 40 * S + S // 2, program.zero + 50 * S)]
-    )
     with warpforge.open(tmp_path / "t") as trace:
-        content = parts.encode("steering", hole["steering"])
-        (tmp_path / "hole.parquet").write_bytes(content)
-        trace._files["steering"][str(tmp_path / "hole.parquet")] = parts.digest(content)
+        expire(trace, program, 40 * S + S // 2, 50 * S)
         [row] = trace.table("coverage").to_pylist()
         assert (row["paused_ns"], row["expired_ns"]) == (20 * S, 9.5 * S)
         assert row["represented_ns"] == 20.5 * S
@@ -195,3 +204,84 @@ def test_a_straggler_is_found_from_the_steps_that_were_seen(tmp_path):
                         made.kernel(start + launch, *(start + edge for edge in edges), name)
     found = table(tmp_path / "t", "select rank, collectives, late_ns, is_straggler from stragglers")
     assert found == [(0, 2, 0, False), (1, 2, 600, True), (2, 2, 0, False)]
+
+
+def test_spans_that_the_real_collector_saw_fully_have_all_their_kernels(gpu):
+    code = """
+        import time
+        init()
+        until = time.monotonic() + 0.6
+        while time.monotonic() < until:
+            with warpforge.span("step"):
+                for _ in range(3):
+                    launch()
+                    time.sleep(0.001)
+                synchronize()
+    """
+    gpu.run(code, flags=["--sample", "50%", "--sample-window", "50ms"])
+    query = """
+        select gpu_seen, count(kernel_id) as launches from spans left join kernels using (span_id)
+        group by span_id, gpu_seen"""
+    found = [(row["gpu_seen"], row["launches"]) for row in ask(gpu.trace, query)]
+    assert found
+    assert all(seen == "partial" or n == {"full": 3, "none": 0}[seen] for seen, n in found)
+
+
+def test_a_run_of_many_launchers_is_told_by_the_one_that_ended_worst(tmp_path):
+    trace = TraceFolder(tmp_path / "t")
+    trace.create(overwrite=False, overwrite_hint="")
+    for rank in range(6):
+        with mock.patch.object(host, "host_name", return_value=f"node{rank // 2}"):
+            launcher = FileWriter(trace, "launcher", ["train"], b"RANK=%d\0" % rank)
+        launcher.close(*(("signal", 9) if rank == 4 else ("exited", 0)))
+    heading = cli_here("summary", tmp_path / "t").stdout.splitlines()[1]
+    assert heading.startswith("rank 4: killed by SIGKILL")
+    assert heading.endswith("on 3 hosts")
+
+
+def test_steps_are_matched_where_a_ring_has_left_ranks_unequal_parts(tmp_path):
+    programs = []
+    for rank, kept in enumerate((0, 3000)):
+        with scene(tmp_path / "t", rank, rank) as made:
+            programs.append(made.program)
+            made.program.window(1000 * kept, 10 * MS)
+            for start in range(kept, 10_000, 1000):
+                made.span("step", start + 1, start + 990)
+                length = 100 + start // 20  # Set against another step's, it would seem late.
+                made.kernel(start + 10, start + 900 - length, start + 900, "ncclKernel_AllReduce")
+    with warpforge.open(tmp_path / "t") as trace:
+        programs[1].zero = programs[0].zero
+        expire(trace, programs[1], 0, 3 * MS)
+        found = trace.sql("select collectives, late_ns from stragglers").to_pylist()
+    assert found == [{"collectives": 6, "late_ns": 0}] * 2
+
+
+def test_flops_are_over_the_steps_that_were_seen_and_ran_after_their_window(tmp_path):
+    with TorchProgram(tmp_path / "t") as program:
+        steer(program, 0, 10 * S)
+        for window in ((0, 0), (50 * MS, 85 * MS), (S, S)):
+            program.window(*window)
+        for start in range(0, 200 * MS, 10 * MS):
+            step = program.span("step", start, start + 9 * MS)
+            if 50 * MS <= start < 85 * MS:
+                square = inputs((1000, 1000), (1000, 1000))
+                span = program.operator("aten::mm", start + MS, square, parent=step)
+                program.launch(span, "gemm", start + MS + 1, start + 100 * MS, start + 110 * MS)
+    found = ask(tmp_path / "t", 'select "steps", duration_ns, flops from flop_utilization')
+    assert found == [{"steps": 3, "duration_ns": 30 * MS, "flops": 6e9}]
+
+
+def test_a_timeline_moves_a_host_onto_the_others_clock_and_says_so(tmp_path):
+    ends = {"ncclKernel_AllReduce": rhythm(40)}
+    add_rank(tmp_path / "t", 0, "a", ends)
+    add_rank(tmp_path / "t", 1, "b", ends, offset_ns=3 * MS)
+    export(tmp_path / "t", tmp_path / "timeline.json", "chrome")
+    text = (tmp_path / "timeline.json").read_text()
+    last = {
+        event["pid"]: event["ts"] + event["dur"]
+        for event in json.loads(text)["traceEvents"]
+        if "AllReduce" in event["name"]
+    }
+    one, other = last.values()
+    assert abs(one - other) < 20
+    assert "clock moved by -3.0" in text or "clock moved by -2.99" in text

@@ -1,5 +1,6 @@
 """Where the time of a trace went, how its run ended, and what it lacks."""
 
+import dataclasses
 from typing import Any
 
 from warpforge import _threads
@@ -10,6 +11,7 @@ from warpforge._analysis.monitoring import device_figures
 from warpforge._analysis.salt.groups import refusals
 from warpforge._analysis.span_sums import span_totals
 from warpforge._analysis.sweep import swept
+from warpforge._store import clocks
 from warpforge._store.short_names import short_name
 from warpforge._store.trace import Trace
 
@@ -147,6 +149,7 @@ def _totals(trace: Trace) -> Summary:
     summary: Summary = {key: trace.sql(query).to_pylist() for key, query in _QUERIES.items()}
     summary["spans"] = span_totals(trace)
     summary["coverage"] = coverage(trace)
+    summary["clocks"] = [*map(dataclasses.asdict, clocks.offsets(trace))]
     summary["partial_spans"] = trace.sql("select count(*) from partial_spans")[0][0].as_py()
     if trace._part:  # There they stand for what was not chosen.
         summary["pauses"] = []

@@ -131,7 +131,9 @@ def parts(trace: Trace, summary: Summary) -> dict[str, Any]:
         "none_found": none_found(summary),
         "is_healthy": is_healthy(summary),
         "sampling": sampling(summary),
-        "unmeasured": [line.plain for line in services.left_out(summary)],
+        "unmeasured": [
+            line.plain for line in (*services.left_out(summary), *services.clocks(summary))
+        ],
         "samples": [
             line.plain.replace("--json", "`warpforge summary --json`")
             for line in services.sampled_devices(summary["device_samples"], _MOST_LINES)

@@ -23,12 +23,12 @@ def summary(
 
     The JSON is one object: `trace`, `part` (what was chosen, or null), `findings`, `judged` (the
     time that they judge), `idle_causes` (in that time), `steps`, `requests`, `flop_utilization`,
-    `time_split`, `no_kernels` (why there are none, or null), `estimates` (for a sampled run, or
-    null; all else is as it was seen), `partial_spans` (how many), and the lists `coverage`,
-    `processes`, `devices`, `kernels`, `spans`, `copies`, `losses`, `unconfirmed`, `failed_calls`,
-    `pauses`, `salt_refusals` and `device_samples`; of counting, `counted` (what the times leave
-    out, or null) and `has_kernel_counters`; of PC sampling, `samples` and `hot_lines` (the 20
-    hottest); and of an import, `imports`, `totals` and `run_counters`.
+    `time_split`, `no_kernels` (why there are none, or null), and the lists `processes`, `devices`,
+    `kernels`, `spans`, `copies`, `losses`, `unconfirmed`, `failed_calls`, `pauses`, `clocks`,
+    `salt_refusals` and `device_samples`; of gaps, `coverage`, `partial_spans` (how many) and
+    `estimates` (for a sampled run, or null: all else is as seen); of counting, `counted` (what the
+    times leave out, or null) and `has_kernel_counters`; of PC sampling, `samples` and `hot_lines`
+    (the 20 hottest); and of an import, `imports`, `totals` and `run_counters`.
     """
     from warpforge._analysis.summary import summarise
     from warpforge._cli.summary_view import next_query, summary_view

@@ -5,9 +5,10 @@ from typing import Any
 
 from rich.text import Text
 
-from warpforge._analysis import coverage_words
+from warpforge._analysis import clock_words, coverage_words
 from warpforge._analysis.summary import Summary
 from warpforge._cli.terminal import counted, duration, plain, size
+from warpforge._store.clocks import Offset
 
 Row = dict[str, Any]
 # These losses take nothing from the timeline, and each of their details has its own remedy.
@@ -92,6 +93,10 @@ def left_out(summary: Summary) -> Iterator[Text]:
         replay_ns = counting["replay_ns"]
         replays = f", and {duration(replay_ns)} spent on counting" if replay_ns else ""
         yield plain(f"Times leave out {launches}{replays}.")
+
+
+def clocks(summary: Summary) -> Iterator[Text]:
+    return map(plain, clock_words.sentences([Offset(**row) for row in summary["clocks"]]))
 
 
 def pointers(summary: Summary) -> Iterator[Text]:

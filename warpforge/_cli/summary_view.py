@@ -229,6 +229,7 @@ def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     parts += explained.time_lines(summary)
     parts += services.sampled_devices(summary["device_samples"], MOST_LINES)
     parts += services.left_out(summary)
+    parts += services.clocks(summary)
     if is_estimated:
         parts += estimated.kernels(summary, rows)
     as_seen = [row for row in summary["kernels"] if row["backend"] == "cpu" or not is_estimated]

@@ -163,6 +163,7 @@ class Facts:
             "git_branch": variables.get("git_branch"),
             "ci": json.dumps(ci) if ci else None,
             "writer_id": self.writer_id,
+            "run_writer_id": variables.get("run_writer_id"),
             "traceparent": _traceparent(self.first_variables or {}, inherited),
             "run_traceparent": _traceparent(variables, "run_traceparent"),
         }

@@ -1,5 +1,6 @@
 """Turns a trace's rows into the items of a timeline."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +12,20 @@ from warpforge._exporters.timeline.arrows import Arrows
 from warpforge._exporters.timeline.blocks import Blocks, Drawing
 from warpforge._exporters.timeline.gathering import Runs, gather
 from warpforge._exporters.timeline.gauges import DeviceLoad, KernelCounters, Series
-from warpforge._exporters.timeline.items import NONE, Item, Look, Process, Samples, Slices, Track
+from warpforge._exporters.timeline.items import (
+    NONE,
+    OPEN,
+    Item,
+    Look,
+    Process,
+    Samples,
+    Slices,
+    Track,
+)
 from warpforge._exporters.timeline.looks import APPEARANCES, Row, RowName
 from warpforge._exporters.timeline.samples import DeviceSamples
 from warpforge._journal.columns import Array, Columns
+from warpforge._store.clocks import shifts_ns
 from warpforge._store.window import LATEST_NS, extent
 
 _SPARE_PIDS = 1 << 23  # Above any that Linux gives.
@@ -34,6 +45,16 @@ def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
 def _are(rows: Columns, their_looks: list[Look], category: str) -> Array:
     chosen: Array = np.array([look.category == category for look in their_looks])[rows["look"]]
     return chosen
+
+
+def _moved(item: Item, shift_ns: int) -> Item:
+    if isinstance(item, Samples):
+        return dataclasses.replace(item, times=item.times + shift_ns)
+    if isinstance(item, Slices):
+        starts, ends = item.rows["start"], item.rows["end"]
+        rows = item.rows.with_columns(start=starts + shift_ns, end=ends + shift_ns * (ends != OPEN))
+        return dataclasses.replace(item, rows=rows)
+    return item
 
 
 class _ProcessLayout:
@@ -159,6 +180,7 @@ class Layout:
         self.counters, self.slices = KernelCounters(trace), 0
         self._blocks, self.samples = Blocks(trace, self.window), samples
         self._pauses = pauses.pauses(trace, samples.shown)
+        self._shifts, self._shift_of_pid = shifts_ns(trace), dict[int, int]()
 
     def _loss(self, row: Row) -> tuple[int, Look]:
         """One with no time is put at its process's end. A window shows them all, at its edges."""
@@ -181,7 +203,8 @@ class Layout:
         times += [int(own["start"][0]) for own in self._pauses.values()]
         times += [self._loss(row)[0] for rows in self._losses.values() for row in rows]
         start_ns, _ = extent(self._reader.trace)
-        return min([*times, start_ns] if 0 < start_ns < LATEST_NS else times, default=0)
+        first_ns = min([*times, start_ns] if 0 < start_ns < LATEST_NS else times, default=0)
+        return first_ns + min([0, *self._shifts.values()])
 
     def _process(self, process_id: int, taken: set[int]) -> Process:
         """Processes of two hosts or containers can have one pid, and Perfetto would merge them."""
@@ -192,6 +215,9 @@ class Layout:
             words.append(f"pid {pid or 'unknown'}")
             pid = _SPARE_PIDS + process_id
         taken.add(pid)
+        if shift_ns := self._shifts.get(process_id):
+            self._shift_of_pid[pid] = shift_ns
+            words.append(f"clock moved by {shift_ns / 1e6:+.3f} ms")
         unknown = "imported" if facts.get("ending") == "imported" else "unknown command"
         command = (facts.get("command") or unknown)[:200]
         return Process(pid, looks.text(f"{', '.join(filter(None, words))} ({command})".strip()))
@@ -232,6 +258,9 @@ class Layout:
             yield from _ProcessLayout(self, reading.Stretch(), imported=False).device(device)
 
     def items(self, progress: Callable[[int, int], None]) -> Iterator[Item]:
+        shift_ns = 0
         for item in self._items(progress):
+            if isinstance(item, Process):
+                shift_ns = self._shift_of_pid.get(item.pid, 0)
             self.slices += len(item.rows) if isinstance(item, Slices) else 0
-            yield item
+            yield _moved(item, shift_ns) if shift_ns else item
