@@ -1,7 +1,9 @@
 """`warpforge export`."""
 
+import contextlib
 import dataclasses
 import enum
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -45,6 +47,16 @@ def _write_timeline(trace: str, output: str, to: Target, **window: Any) -> None:
         say(f"left out {counted(written.untimed, 'row')} with no time")
     if written.losses:
         say(f"the trace has losses, shown in its Losses rows: {', '.join(written.losses)}")
+
+
+@contextlib.contextmanager
+def _journal_of(trace: str) -> Iterator[TraceFolder]:
+    from warpforge._store.mirror import downloaded
+
+    with contextlib.ExitStack() as stack:
+        with progress_bar("Fetching the journal") as progress:
+            folder = stack.enter_context(downloaded(trace, progress, tables=False))
+        yield folder
 
 
 def _slow_ns(folder: TraceFolder, slow_span: str | None, *, only_slow: bool) -> int | None:
@@ -135,14 +147,13 @@ def export(
         _write_timeline(trace, output, to, start=start, end=end, span=span)
         return 0
     _refuse(to, output=output, start=start, end=end, span=span)
-    folder = TraceFolder(trace)
     options = arguments.otlp_options(endpoint, protocol, detail, span_budget)
     options = dataclasses.replace(options, afresh=afresh, skip_refused=skip_refused)
-    folder.check()
-    if not options.destinations():
-        say(
-            "nothing was sent, as OTEL_SDK_DISABLED or OTEL_*_EXPORTER=none has switched export off"
-        )
-        return 0
-    slow_ns = _slow_ns(folder, slow_span, only_slow=only_slow)
-    return _send(folder, dataclasses.replace(options, slow_ns=slow_ns), patience or 15)
+    is_on = bool(options.destinations())
+    with _journal_of(trace) as folder:
+        folder.check()
+        slow_ns = _slow_ns(folder, slow_span, only_slow=only_slow)
+        if is_on:
+            return _send(folder, dataclasses.replace(options, slow_ns=slow_ns), patience or 15)
+    say("nothing was sent, as OTEL_SDK_DISABLED or OTEL_*_EXPORTER=none has switched export off")
+    return 0

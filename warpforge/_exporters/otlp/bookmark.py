@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Self
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import claims, deliveries, locks
+from warpforge._journal import claims, deliveries, host, liveness, locks
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.layout import TraceFolder, list_folder
 
@@ -27,10 +28,20 @@ class Bookmark:
     """One trace's, for one endpoint, which must have no secret in it.
 
     As a context manager it holds a lock, which it waits for while `keep_waiting()` says so.
+    A lock may mean nothing to another host, so a live export is only of its own host's writers, and
+    those of the hosts that came second have files of their own. A later export reads them all.
     """
 
-    def __init__(self, trace: TraceFolder, endpoint: str, keep_waiting: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        trace: TraceFolder,
+        endpoint: str,
+        keep_waiting: Callable[[], bool],
+        *,
+        is_live: bool = False,
+    ) -> None:
         self._trace, self._endpoint, self._keep_waiting = trace, endpoint, keep_waiting
+        self._is_live = is_live
         # Clock offsets, to the nanosecond, tell this trace from another that gets its path.
         agreed = list_folder(trace.join("journal", "agreed"))
         self._clocks = {k: claims.agreed_value(trace, k) for k in agreed if k.startswith("clock-")}
@@ -41,7 +52,9 @@ class Bookmark:
         own = _name(endpoint, trace.path, self._clocks)
         self._stems = [os.path.join(home, "warpforge", "exports", own)]
         if not os.path.islink(trace.journal):
-            self._stems.insert(0, os.path.join(trace.exports, _name(endpoint)))
+            is_second = is_live and trace.slots()[:1] != self.slots()[:1]
+            name = _name(endpoint) + f"-{_name(host.boot_id())}" * is_second
+            self._stems.insert(0, os.path.join(trace.exports, name))
         self._stem: str | None = None
         self._lock: int | None = None
         self._saving = threading.Lock()
@@ -53,6 +66,15 @@ class Bookmark:
         self.rejected = 0
         self.finished: list[int] = []  # If a live export has ended well, the writers that it saw.
 
+    def slots(self) -> list[int]:
+        """The writers that its export is of."""
+        return liveness.home_slots(self._trace) if self._is_live else self._trace.slots()
+
+    def _of_other_hosts(self) -> list[str]:
+        pattern = re.compile(rf"{_name(self._endpoint)}-[0-9a-f]{{16}}\.json")
+        names = () if self._is_live else filter(pattern.fullmatch, list_folder(self._trace.exports))
+        return [os.path.join(self._trace.exports, name) for name in names]
+
     @property
     def _is_current(self) -> bool:
         return all(claims.agreed_value(self._trace, k) == v for k, v in self._clocks.items())
@@ -63,14 +85,14 @@ class Bookmark:
 
     @property
     def covers_all(self) -> bool:
-        writers = filter(self._trace.segments, self._trace.slots())
+        writers = filter(self._trace.segments, self.slots())
         return bool(self.finished) and {*writers} <= {*self.finished}
 
-    def tell_ring(self, signals: Iterable[str], *, is_live: bool) -> None:
+    def tell_ring(self, signals: Iterable[str]) -> None:
         """From here on a ring hears of its progress, if it is a recording's own export."""
         folder = os.path.join(self._trace.journal, "deliveries")
         paths = (self._trace.journal, folder, os.path.join(folder, self._delivery))
-        if not any(map(os.path.islink, paths)) and (is_live or os.path.isdir(paths[-1])):
+        if not any(map(os.path.islink, paths)) and (self._is_live or os.path.isdir(paths[-1])):
             self._owed_signals = [*signals]
             deliveries.note(self._trace, self._delivery, deliveries.EVERY_WRITER, 0)
 
@@ -98,6 +120,12 @@ class Bookmark:
         # A trace that is read-only now may hold the bookmark of its live export.
         for stem in self._stems[: self._stems.index(self._stem) + 1 if self._stem else None]:
             self._load(f"{stem}.json")
+        for path in self._of_other_hosts():
+            points, finished, rejected = self.points, self.finished, self.rejected
+            self._load(path)
+            self.points = points | {k: max(v, points.get(k, v)) for k, v in self.points.items()}
+            self.finished = sorted({*finished, *self.finished})
+            self.rejected = max(rejected, self.rejected)
         return self
 
     def _try_to_lock(self) -> bool:
@@ -158,8 +186,14 @@ class Bookmark:
     def start_again(self, budget: int | None, slow_ns: int | None) -> None:
         self.points, self.rejected, self.finished = {}, 0, []
         self.budget, self.slow_ns, self.found = budget, slow_ns, False
+        self._remove(self._of_other_hosts())
 
     def discard(self) -> None:
-        if self._stem and self._is_current:
-            with contextlib.suppress(OSError):
-                os.unlink(f"{self._stem}.json")
+        self._remove([f"{self._stem}.json", *self._of_other_hosts()])
+
+    def _remove(self, paths: list[str]) -> None:
+        is_in_trace = os.path.dirname(self._stem or "") == self._trace.exports
+        for path in paths if self._stem and self._is_current else ():
+            if is_in_trace or not path.startswith(self._trace.exports):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)

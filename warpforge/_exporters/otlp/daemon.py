@@ -18,6 +18,7 @@ from warpforge._exporters.otlp.options import Options, endpoint_of
 from warpforge._exporters.otlp.patience import Patience
 from warpforge._exporters.otlp.report import Report
 from warpforge._exporters.otlp.transport.settings import Destination, Signal
+from warpforge._journal import liveness
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
 
@@ -82,7 +83,7 @@ class _Starter:
         return time.monotonic() < self.patience.deadline
 
     def _is_recording(self) -> bool:
-        return any(map(self._trace.is_alive, self._trace.slots()))
+        return any(map(self._trace.is_alive, liveness.home_slots(self._trace)))
 
     def watch(self) -> None:
         """Decides when the recording is over. The other threads may be busy retrying."""
@@ -142,7 +143,7 @@ def _export(trace: TraceFolder, options: Options, bookmark: Bookmark, starter: _
     if not bookmark.found:
         bookmark.start_again(options.budget, options.slow_ns)
     if is_ring := Upkeep.load(trace).is_ring:
-        bookmark.tell_ring(destinations, is_live=True)
+        bookmark.tell_ring(destinations)
     bookmark.finished = []
     total = Report(label, resumable=bookmark.save(), slow_ns=bookmark.slow_ns, is_ring=is_ring)
     # Spans have a reader of their own, so that a backend for logs that is down holds none back.
@@ -176,7 +177,8 @@ def main(path: str) -> None:
     starter = _Starter(trace, **brief)
     _threads.Thread(name="watch", target=starter.watch, daemon=True).start()
     try:
-        with Bookmark(trace, endpoint_of(options.destinations()), starter.stand_by) as bookmark:
+        endpoint = endpoint_of(options.destinations())
+        with Bookmark(trace, endpoint, starter.stand_by, is_live=True) as bookmark:
             report = _export(trace, options, bookmark, starter)
         starter.tell(report)
     except Exception as error:  # Its standard error is the program's, which gets no traceback.

@@ -1,19 +1,14 @@
 """An export of a whole trace, finished or live. The journal is its only queue."""
 
 import time
-from functools import partial
 
-from warpforge._exporters.otlp import host_encoder
 from warpforge._exporters.otlp.bookmark import Bookmark
 from warpforge._exporters.otlp.delivery import Delivery
 from warpforge._exporters.otlp.options import Options, endpoint_of
-from warpforge._exporters.otlp.parcels import Parcel
 from warpforge._exporters.otlp.patience import Patience
-from warpforge._exporters.otlp.placement import Run
 from warpforge._exporters.otlp.report import Report
-from warpforge._exporters.otlp.resources import Resources, program_name
+from warpforge._exporters.otlp.runs import Runs
 from warpforge._exporters.otlp.translator import Translator
-from warpforge._exporters.otlp.transport.settings import Signal
 from warpforge._journal import expiry
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
@@ -62,21 +57,24 @@ class Export:
         self._trace, self._delivery, self.report = trace, delivery, delivery.report
         self.ended: list[int] = []  # The writers that it has seen to their end.
         self._sources: dict[int, _Source] = {}
-        self._closed: dict[int, tuple[int, int]] = {}  # When each began and ended.
-        self._run: tuple[Run, Resources] | None = None
+        self._closed: set[int] = set()
+        self._runs = Runs()
 
     def catch_up(self, *, final: bool = False, progress: Progress = no_progress) -> None:
         """Send what is new. With `final`, also all that is unsettled, as it stands."""
         self._delivery.bookmark.check_trace()
-        slots = [slot for slot in self._trace.slots() if slot not in self._closed]
+        slots = [slot for slot in self._delivery.bookmark.slots() if slot not in self._closed]
         retired = expiry.retired(self._trace)
         for slot in filter(retired.__contains__, slots):
             self._give_up(slot)
         slots = [slot for slot in slots if slot not in self._closed]
         segments = {slot: self._trace.segments(slot) for slot in slots}
         done, total = 0, sum(map(len, segments.values()))
+        first = next((slot for slot in self._trace.slots() if slot not in retired), None)
         for slot in filter(segments.get, slots):
-            if not self._run and slot != slots[0] and not final:
+            if not self._runs and first is not None and first not in slots:
+                self._ask_other_host(first)
+            if not self._runs and slot != first and not final:
                 return  # The first process names the run.
             if slot not in self._sources:
                 self._sources[slot] = _Source(self._trace, slot)
@@ -95,26 +93,32 @@ class Export:
                 self._give_up(slot)
             elif final or not source.follower.alive:
                 self._close(source)
-        if final:
-            self._send_run()
+        for parcel, resource in self._runs.spans() if final else ():
+            self._delivery.deliver(parcel, resource, 0, _AFTER_ALL)
+
+    def _ask_other_host(self, slot: int) -> None:
+        """Who that writer is. Its events are for its own host's export to send."""
+        source = _Source(self._trace, slot)
+        if any(source.process["writer_id"] for _ in source.follower.poll()):
+            self._runs.of(source.process)
 
     def send_metrics(self) -> None:
         for source in self._sources.values():
-            if source.translator and self._run and not self.report.failures:
-                resource = self._run[1].of(source.process)
+            if source.translator and not self.report.failures:
+                resource = self._runs.of(source.process).resources.of(source.process)
                 self._delivery.deliver(source.translator.metrics(), resource, source.slot, None)
 
     def _translate(self, source: _Source) -> Translator:
         self._delivery.bookmark.check_trace()  # What was just read may be another trace's.
         process = source.process
-        self._run = run, resources = self._run or (Run.of(process), Resources(process))
+        named = self._runs.of(process)
         if not source.translator:
             bookmark, signals = self._delivery.bookmark, {*self._delivery.destinations}
             projection = source.follower.projection
             source.translator = Translator(
-                projection, process, run, bookmark.budget, signals, bookmark.slow_ns
+                projection, process, named.run, bookmark.budget, signals, bookmark.slow_ns
             )
-        resource = resources.of(process)
+        resource = named.resources.of(process)
         while source.waiting:
             chunk = source.waiting.pop(0)
             after = chunk.segment + 1
@@ -146,13 +150,16 @@ class Export:
         self._miss(slot, 0, _AFTER_ALL + 1)
         self._pass_to(slot, _AFTER_ALL + 1)
         self._sources.pop(slot, None)
-        self._closed[slot] = (0, 0)
+        self._closed.add(slot)
         self.ended.append(slot)
 
     def _close(self, source: _Source) -> None:
         translator, process = self._translate(source), source.process
-        assert self._run
-        resource, segment = self._run[1].of(process), None if source.follower.alive else _AFTER_ALL
+        named = self._runs.of(process)
+        resource, segment = (
+            named.resources.of(process),
+            None if source.follower.alive else _AFTER_ALL,
+        )
         for parcel in translator.close(source.follower.tail()):
             self._delivery.deliver(parcel, resource, source.slot, segment)
         if not source.follower.alive:
@@ -162,20 +169,9 @@ class Export:
         self.report.losses |= translator.losses
         self.ended += [] if source.follower.alive else [source.slot]
         self.report.origins |= translator.origins
-        self._closed[source.slot] = translator.extent
+        named.extents[source.slot] = translator.extent
+        self._closed.add(source.slot)
         del self._sources[source.slot]
-
-    def _send_run(self) -> None:
-        """A run that no `warpforge run` speaks for lasts as long as its processes."""
-        if self._run and self._closed and not self._run[0].is_launcher(self._run[0].first):
-            run, resources = self._run
-            times = [time_ns for pair in self._closed.values() if any(pair) for time_ns in pair]
-            start_ns = min(times, default=0)
-            row = {"start_ns": start_ns, "duration_ns": max(times, default=0) - start_ns}
-            name = f"run {program_name(run.first)}"
-            span = partial(host_encoder.process_span, row, run.place, name)
-            parcel = Parcel.of(Signal.traces, "run", [span])
-            self._delivery.deliver(parcel, resources.of(run.first), 0, _AFTER_ALL)
 
 
 def export(
@@ -197,7 +193,7 @@ def export(
         elif is_new:
             bookmark.start_again(options.budget, options.slow_ns)
         bookmark.finished, report.slow_ns = [], bookmark.slow_ns
-        bookmark.tell_ring(destinations, is_live=False)
+        bookmark.tell_ring(destinations)
         report.rejected_earlier, report.resumable = bookmark.rejected, bookmark.save()
         patience, skip = Patience(patience_s), options.skip_refused
         with Delivery(destinations, bookmark, report, patience, skip_refused=skip) as delivery:

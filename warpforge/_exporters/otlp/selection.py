@@ -25,7 +25,8 @@ SPANS = "inner spans"
 class _Fate(enum.IntEnum):
     DROP = 0
     HOLD = 1
-    SEND = 2
+    KEEP = 2  # Held beyond the limits: there are only as many as open spans have ancestors.
+    SEND = 3
 
 
 class Settled(NamedTuple):
@@ -73,11 +74,11 @@ class Selection:
             for timed in slow
         }
 
-    def skip_hole(self, still_open: Container[int]) -> None:
+    def skip_hole(self, still_open: set[int]) -> None:
         """The others have ended in segments that are gone."""
         spans = self._slow.spans.items()
         self._slow.spans = {k: v for k, v in spans if v.end is not None or k in still_open}
-        self._trimmed |= {k for k, v in self._slow.spans.items() if v.end is None}
+        self._trimmed |= still_open
 
     def hold(self, stream: str, rows: pa.RecordBatch) -> None:
         if len(rows):
@@ -99,19 +100,22 @@ class Selection:
         self._wanted.intersection_update(self._slow.spans)
         self._trimmed.intersection_update(self._slow.spans)
 
-    def settle(self) -> Iterator[Settled]:
-        """At the end of a segment, the rows that no open span has a say in any more."""
+    def settle(self, unconfirmed: Iterable[int] = ()) -> Iterator[Settled]:
+        """At the end of a segment, the rows that no open span has a say in any more.
+
+        `unconfirmed` are the spans of launches that may prove to have hung.
+        """
         self._segments += 1
         fates = self._fates()
-        # A span that has ended is still the way to a task that it has left running.
-        ways = {
-            outer.span
-            for timed in self._slow.spans.values()
-            if timed.end is None and fates[timed.span] is not _Fate.DROP
-            for outer in self._slow.ancestors(timed)
-        }
-        of_spans = fates | {span: max(fates[span], _Fate.HOLD) for span in ways}
-        of_spans |= {k: _Fate.SEND for k, timed in self._slow.spans.items() if timed.leads_to_slow}
+        # A span that has ended is still the way to such a launch, or to a task that it has left.
+        spans, ways = self._slow.spans, set[int]()
+        ends = [k for k, timed in spans.items() if timed.end is None]
+        for span in (*ends, *unconfirmed):
+            while span in spans and span not in ways:
+                ways.add(span)
+                span = spans[span].parent
+        of_spans = fates | {span: max(fates[span], _Fate.KEEP) for span in ways}
+        of_spans |= {k: _Fate.SEND for k, timed in spans.items() if timed.leads_to_slow}
         for stream in sorted(self._held):
             yield from self._settle(stream, of_spans if stream == SPANS else fates)
 
@@ -148,7 +152,8 @@ class Selection:
             excess -= len(waiting)
             fate[given_up] = _Fate.DROP
             self._note_trimmed(_counters(rows)[given_up])
-            self._held[stream] += [(segment, kept) for kept in _chosen(rows, fate == _Fate.HOLD)]
+            is_held = (fate == _Fate.HOLD) | (fate == _Fate.KEEP)
+            self._held[stream] += [(segment, kept) for kept in _chosen(rows, is_held)]
             for verdict in (_Fate.SEND, _Fate.DROP):
                 for chosen in _chosen(rows, fate == verdict):
                     yield Settled(stream, chosen, verdict is _Fate.SEND)

@@ -23,7 +23,7 @@ from warpforge._exporters.otlp.transport.settings import Signal
 from warpforge._exporters.otlp.work_encoder import COPIES, KERNELS, Sort, WorkEncoder
 from warpforge._journal.columns import Array, Events
 from warpforge._store.arrays import Rows
-from warpforge._store.calls import find
+from warpforge._store.calls import find, is_unconfirmed
 from warpforge._store.facts import Row
 from warpforge._store.follower import Chunk
 from warpforge._store.projection import Projection
@@ -173,12 +173,13 @@ class Translator:
 
     def _go_on_after_hole(self, events: Events) -> None:
         """Totals count from here, as they would otherwise claim the hole too."""
-        self._is_after_hole, still_open = False, set(events["span_begin"]["span"].tolist())
+        begins, now = events["span_begin"], int(events["anchor"]["time"].min())
+        self._is_after_hole, still_open = False, set(begins["span"][begins["time"] <= now].tolist())
         self._tree.skip_hole(still_open)
         if self._selection:
             self._selection.skip_hole(still_open)
         offset = self._projection.facts.epoch_offset or 0
-        self._meters.start_again(int(events["anchor"]["time"].min()) + offset)
+        self._meters.start_again(now + offset)
 
     def close(self, tail: Rows) -> Iterator[Parcel]:
         """What has no end, and the process itself."""
@@ -249,7 +250,11 @@ class Translator:
         return Parcel.of(Signal.logs, stream, makers)
 
     def _settled(self) -> Iterator[Parcel]:
-        for stream, rows, is_sent in self._selection.settle() if self._selection else ():
+        if not self._selection:
+            return
+        waiting = self._projection.carried["call_begin"]
+        oldest = waiting["span"][is_unconfirmed(waiting) & ~waiting["written"]][:_MOST_UNCONFIRMED]
+        for stream, rows, is_sent in self._selection.settle(oldest.tolist()):
             if is_sent:
                 yield self._parcel(stream, rows)
                 continue

@@ -1,0 +1,1 @@
+"""Copies the last seconds of a trace, live or not, into a finished trace of their own."""
