@@ -2,7 +2,8 @@
 //
 // It keeps to what was seen of the real pair on an H100: records are placed at the launch and
 // marked incomplete; a flush completes them in place, in launch order, and hands over only whole
-// buffers; a forced flush hands over the rest with no times; reading the drop count resets it.
+// buffers; a forced flush hands over the rest with no times; reading the drop count resets it. And
+// to what was seen on an H200 of shutting CUPTI down: see cuptiFinalize.
 #include "cuda_double.h"
 
 #include <cupti_activity.h>
@@ -64,6 +65,8 @@ std::atomic<CUpti_CallbackFunc> subscriber;
 std::atomic<CUpti_TimestampCallbackFunc> timestamp;
 std::atomic<bool> enabled[8][1024], kinds[128];
 thread_local bool in_launch;
+std::atomic<int> entering, replaying;  // Threads in a callback on the way in; in a graph's launch.
+std::atomic<bool> is_graph_rewritten, is_graph_spoiled, is_finalizing;
 constexpr uint64_t kCapturedGraph = 4, kLaunchedGraph = 5;
 std::atomic<uint32_t> captured;  // Nodes, since a graph was last instantiated.
 
@@ -175,11 +178,22 @@ int parts::call_with(uint32_t id, const char* symbol, const void* arguments, voi
     data.callbackSite = site;
     bool was_in_launch = in_launch;
     in_launch |= id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+    bool counts = site == CUPTI_API_ENTER && subscriber && enabled[CUPTI_CB_DOMAIN_DRIVER_API][id];
+    entering += counts;
     notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    entering -= counts;
     in_launch = was_in_launch;
   };
   notify_at(CUPTI_API_ENTER);
+  bool is_graph = id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch;
+  if (is_graph) {
+    ++replaying;
+    bool is_traced = kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
+    if (is_graph_rewritten && (!is_traced || is_finalizing)) is_graph_spoiled = true;
+    if (is_traced) is_graph_rewritten = true;
+  }
   result = run(body, settings.forgets_call ? last_correlation : data.correlationId);
+  replaying -= is_graph;
   if (settings.return_delay_us) usleep(settings.return_delay_us);
   notify_at(CUPTI_API_EXIT);
   return result;
@@ -441,8 +455,22 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
   return done(*id = reinterpret_cast<uint64_t>(node));
 }
 
+CUresult cuCtxSynchronize() {
+  wait_for_context();
+  return static_cast<CUresult>(double_synchronize());
+}
+
+// Its ids start again, which the real one's may.
 CUptiResult cuptiFinalize() {
   require(!settings.held, "finalized while the profiler holds objects");
+  is_finalizing = true;
+  usleep(2000);
+  require(!is_graph_spoiled && !(is_graph_rewritten && replaying),
+          "finalized after a graph that it had traced was launched with no records");
+  require(!entering, "finalized under a thread that is entering a call");
+  is_graph_rewritten = is_finalizing = false;
+  for (auto& kind : kinds) kind = false;
+  settings.correlation = 0;
   ++settings.finalized;
   cuptiEnableAllDomains(0, nullptr);
   return cuptiUnsubscribe(nullptr);

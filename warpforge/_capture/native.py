@@ -43,6 +43,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "wf_change_external": (None, c_void_p, c_int64, c_uint64, c_uint64),
     "wf_next_kernel_id": (c_uint64,),
     "wf_observes_gpu": (c_int,),
+    "wf_skips_gpu": (c_int,),
     "wf_number_launches": (c_int, c_uint64),
     "wf_emit": (None, c_int64, c_int, c_char_p, c_size_t, c_void_p, c_void_p),
     "wf_salt_level": (c_int, c_char_p),
@@ -155,6 +156,9 @@ class NativeWriter(Writer):
 
     def observes_gpu(self) -> bool:
         return bool(self.functions["wf_observes_gpu"]())
+
+    def skips_gpu(self) -> bool:
+        return self.paused or bool(self.functions["wf_skips_gpu"]())
 
     def number_launches(self, first: int) -> bool:
         return bool(self.functions["wf_number_launches"](first))

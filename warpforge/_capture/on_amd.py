@@ -89,3 +89,8 @@ def refuse_steering(upkeep: Upkeep) -> None:
             "a recording on AMD cannot be sampled or start paused, as rocprofv3 cannot let go of "
             "a running program: use `recording.pause()` in the program"
         )
+    if upkeep.is_ring:
+        raise WarpForgeError(
+            "a recording on AMD cannot be bounded in size or age, as rocprofv3 holds its records "
+            "until the program exits"
+        )

@@ -1,4 +1,4 @@
-"""The file by which a live trace is steered. collector/control.cpp reads it five times a second.
+"""The file by which a live trace is steered. collector/control.cpp reads it once a second.
 
 It counts only if it belongs to the owner of `journal/`, and nobody else may write to it. A process
 that follows it keeps `journal/SLOT/steered`, with the serial that it has carried out.

@@ -256,7 +256,7 @@ def begin(
 ) -> Operation | None:
     """None if nothing is recording. `tier` and `salt` are the values of `Tier` and `Salt`."""
     writer = current.writer()
-    if writer is None or writer.paused:
+    if writer is None or (writer.paused if backend == "cpu" else writer.skips_gpu()):
         return None
     operation = Operation(writer, backend)
     writer.emit(

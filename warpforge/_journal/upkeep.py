@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import control
+from warpforge._journal import claims, control
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.layout import TraceFolder
 
@@ -84,6 +84,13 @@ class Upkeep:
         if self != Upkeep():
             text = json.dumps(dataclasses.asdict(self)) + "\n"
             write_atomically(os.path.join(trace.journal, _FILE), text.encode(), durable=False)
+        # Writers cut their segments small enough for the ring to drop a little at a time.
+        if self.max_size_bytes:
+            size_bytes = min(max(self.max_size_bytes // 128, 256 << 10), 4 << 20) & ~0xFFFF
+            claims.propose_value(trace, "segment-bytes", size_bytes)
+        if self.max_age_s:
+            age_s = min(max(self.max_age_s / 8, 0.25), 30)
+            claims.propose_value(trace, "segment-age-ns", round(age_s * 1e9))
         window_ns = round(self.window_s * 1e9) if self.sample else 0
         period_ns = round(window_ns / self.sample) if self.sample else 0
         control.write(trace, control.Control(1, self.starts_paused, window_ns, period_ns))

@@ -92,6 +92,10 @@ class Writer(ABC):
     def abandon(self) -> None:
         """In a forked child: let go of the parent's files without touching them."""
 
+    def skips_gpu(self) -> bool:
+        """Whether GPU work is left out for now: in a pause, or between sampled windows."""
+        return self.paused
+
     def pause(self, paused: bool, patience_s: float) -> None:
         self.paused = paused
         if os.environ.get("WARPFORGE_ROCPROFV3"):

@@ -149,7 +149,9 @@ bool is_finished(const CUpti_Activity& record) {
 
 void write(const CUpti_Activity& record) {
   visit(record, [](const auto& work) {
-    if (!salt::is_own_stream(work.contextId, work.streamId)) write_record(work);
+    if (!salt::is_own_stream(work.contextId, work.streamId) &&
+        !calls::was_skipped(work.correlationId))
+      write_record(work);
   });
 }
 

@@ -6,9 +6,12 @@
 #include "libraries.h"
 #include "names.h"
 #include "operators.h"
+#include "parking.h"
+#include "replays.h"
 #include "salt/hooks.h"
 #include "services.h"
 #include "spans.h"
+#include "standstill.h"
 #include "system.h"
 
 namespace wf::calls {
@@ -59,6 +62,21 @@ constexpr const char* kAllocations[] = {
 std::atomic<uint64_t> last_call, latest_correlation, last_launch, launch_count, rounds;
 std::atomic<uint32_t> generation;
 std::atomic<bool> failed, is_paused, records_all;
+
+// Calls count in the low half, and those that start work in both.
+std::atomic<uint64_t> unreturned_calls;
+
+constexpr size_t kSkipped = 1 << 18;
+std::atomic<uint32_t> skipped[kSkipped];
+std::atomic<bool> notes_skipped, has_skipped;
+
+// CUPTI's ids may start again when it does. So the first after that is moved past the last before,
+// with room for those that other threads have taken meanwhile.
+constexpr uint64_t kCorrelationGap = 1 << 16;
+std::atomic<uint64_t> last_correlation;
+std::atomic<uint32_t> correlation_shift;
+std::atomic<bool> needs_shift;
+SpinLock shifting;
 
 // CUPTI does not promise a kernel the id of its launch if calls of ours came in between. So the id
 // of the last of those, which is no other launch's, is kept above its distance from the launch's.
@@ -148,6 +166,35 @@ bool is_launch(const Function& function) {
   return function.category == Category::kLaunch || function.category == Category::kGraphLaunch;
 }
 
+bool starts_work(const Function& function) {
+  return is_launch(function) || function.category == Category::kCopy;
+}
+
+uint64_t weight_of(const Function& function) { return uint64_t{starts_work(function)} << 32 | 1; }
+
+void skip(uint32_t correlation) {
+  skipped[correlation % kSkipped].store(correlation, kRelaxed);
+  has_skipped.store(true, kRelaxed);
+}
+
+void restart_correlations(bool is_again) {
+  if (!is_again) latest_correlation = last_correlation = correlation_shift = 0;
+  needs_shift = is_again;
+  if (has_skipped.exchange(false)) {
+    for (std::atomic<uint32_t>& each : skipped) each.store(0, kRelaxed);
+  }
+  if (!has_aliases.exchange(false)) return;
+  for (std::atomic<uint64_t>& alias : aliases) alias.store(0, kRelaxed);
+}
+
+void shift_past_the_last(uint32_t correlation) {
+  Locked locked(shifting);
+  if (!needs_shift) return;
+  latest_correlation = last_correlation += kCorrelationGap;
+  correlation_shift = static_cast<uint32_t>(last_correlation) - correlation;
+  needs_shift = false;
+}
+
 bool is_attributed(const Thread& thread) {
   return thread.attributed && thread.attributed_generation == generation.load(kRelaxed);
 }
@@ -177,10 +224,13 @@ void write_node(CUgraphNode node, CUgraphNode original, uint64_t span) {
 }
 
 void enter(Function& function, const CUpti_CallbackData& call, Thread& thread) {
+  unreturned_calls.fetch_add(weight_of(function), kRelaxed);
   spans::Place place = locate(function, thread);
   CallBeginEvent event{};
   event.call = last_call.fetch_add(1, kRelaxed) + 1;
   event.correlation = unwrap(call.correlationId);
+  last_correlation.store(event.correlation, kRelaxed);
+  if (was_skipped(call.correlationId)) skipped[call.correlationId % kSkipped].store(0, kRelaxed);
   event.span = place.span;
   event.thread = place.thread;
   event.category = function.category;
@@ -244,9 +294,9 @@ services::Hold take_hold(const Function& function, const CUpti_CallbackData& cal
   if (are_wanted && function.category == Category::kCopy)
     return services::before_copy(call.context);
   if (function.shares_memory) hush::note_shared_memory();
+  if (starts_work(function)) standstill::note(call.context);
   // Even with no service, since counting may start before this call returns.
-  bool is_work = is_launch(function) || function.category == Category::kCopy ||
-                 function.capture == Capture::kBegins || function.is_gated;
+  bool is_work = starts_work(function) || function.capture == Capture::kBegins || function.is_gated;
   return is_work ? services::before_other_work() : services::Hold::kNothing;
 }
 
@@ -277,6 +327,8 @@ void serve_exit(const Function& function, const CUpti_CallbackData& call, Thread
 void leave(const Function& function, const CUpti_CallbackData& call, Thread& thread) {
   bool was_counted = thread.hold == services::Hold::kDevice;
   uint64_t data = *call.correlationData;  // Before any call of ours.
+  // A capture that began before CUPTI was held shows only by its launches.
+  if (thread.captured && starts_work(function) && !gate::is_capturing()) gate::on_capture(true);
   if (thread.hold != services::Hold::kNothing || function.capture != Capture::kNeither)
     serve_exit(function, call, thread);
   CallEndEvent event{};
@@ -289,17 +341,20 @@ void leave(const Function& function, const CUpti_CallbackData& call, Thread& thr
   if (is_fatal(event.result)) failed = true;
   if (!event.result && !event.captured) count_success(function, event.call, was_counted, thread);
   journal::append(event);
+  unreturned_calls.fetch_sub(weight_of(function), kRelaxed);
 }
 
 }  // namespace
 
-CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all) {
+CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all, bool is_again) {
   if (!catalogued) {
     catalogue(CUPTI_CB_DOMAIN_DRIVER_API, driver_functions);
     catalogue(CUPTI_CB_DOMAIN_RUNTIME_API, runtime_functions);
     catalogued = true;
   }
-  last_call = last_launch = 0;
+  if (!is_again) last_call = last_launch = 0;
+  restart_correlations(is_again);
+  unreturned_calls = 0;
   failed = false;
   records_all = all;
   ++generation;
@@ -332,19 +387,40 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
     // It may be inside a launch, which it must leave as it is.
     if (function.capture == Capture::kNeither && !records_all.load(kRelaxed)) return;
   }
+  if (function.category == Category::kGraphLaunch) replays::on_launch();
   if (call.callbackSite == CUPTI_API_EXIT) {
     leave(function, call, thread);
-    return end_attribution(function, thread);
+    end_attribution(function, thread);
+    // Not in a call that the driver makes inside a launch.
+    if (!holds_anything(thread) && (starts_work(function) || function.blocks)) parking::on_exit();
+    return;
   }
   thread.captured = false;
   *call.correlationData = 0;
   bool is_wanted =
       function.category != Category::kOther || function.allocates || records_all.load(kRelaxed);
-  if (is_wanted && !is_paused.load(kRelaxed)) enter(function, call, thread);
+  if (is_wanted && !is_paused.load(kRelaxed)) {
+    enter(function, call, thread);
+  } else if (notes_skipped.load(kRelaxed) && starts_work(function)) {
+    skip(call.correlationId);
+  }
   serve_entry(function, call, thread);
 }
 
 void pause(bool paused) { is_paused = paused; }
+
+void drop_skipped(bool on) { notes_skipped = on; }
+
+// An id comes round again after 2^32 calls, so a call that is journalled clears its place.
+bool was_skipped(uint32_t correlation) {
+  return has_skipped.load(kRelaxed) && correlation &&
+         skipped[correlation % kSkipped].load(kRelaxed) == correlation;
+}
+
+Unreturned unreturned() {
+  uint64_t both = unreturned_calls;
+  return {static_cast<uint32_t>(both), static_cast<uint32_t>(both >> 32)};
+}
 
 void on_graph_node(const CUpti_GraphData* graph) {
   Thread& thread = thread_data;
@@ -366,13 +442,9 @@ bool number_launches(uint64_t first) {
   return counted;
 }
 
-void restart_correlations() {
-  latest_correlation = 0;
-  if (!has_aliases.exchange(false)) return;
-  for (std::atomic<uint64_t>& alias : aliases) alias.store(0, kRelaxed);
-}
-
 uint64_t unwrap(uint32_t correlation) {
+  if (needs_shift) shift_past_the_last(correlation);
+  correlation += correlation_shift.load(kRelaxed);
   uint64_t latest = latest_correlation.load(kRelaxed);
   int64_t wide = latest + static_cast<int32_t>(correlation - static_cast<uint32_t>(latest));
   if (!latest || wide < 0) wide = correlation;

@@ -7,13 +7,25 @@
 
 namespace wf::calls {
 
-// Starts counting afresh, and asks for callbacks: launches, copies, waits and allocations, or all.
-CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all);
+// Asks for callbacks: launches, copies, waits and allocations, or all. Ids start afresh, unless it
+// `is_again` in one recording.
+CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all, bool is_again);
 
 void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call);
 
 // While paused, calls that are entered are not journalled.
 void pause(bool paused);
+
+// CUPTI's records cannot start and stop at the same moment as calls do. While this is on, calls
+// that a pause leaves out are noted, so that their records can be left out too.
+void drop_skipped(bool on);
+bool was_skipped(uint32_t correlation);
+
+// Journalled calls that are still running, and those of them that start device work.
+struct Unreturned {
+  uint32_t all, work;
+};
+Unreturned unreturned();
 
 // The running call has added a node to a graph.
 void on_graph_node(const CUpti_GraphData* graph);
@@ -27,7 +39,6 @@ bool number_launches(uint64_t first);
 
 // CUPTI's 32-bit correlation ids wrap after a few hours of launching. This gives them 64 bits.
 uint64_t unwrap(uint32_t correlation);
-void restart_correlations();
 
 // The same, for the id in a record of device work: that of the program's call which made it.
 uint64_t correlation_of(uint32_t recorded);

@@ -10,20 +10,26 @@
 
 namespace wf {
 
+constexpr int kMostDoublings = 13;
+
 int claim_number(const char* folder, int limit) {
   char path[kPathBytes];
   auto path_of = [&](int number) {
     format(path, sizeof path, "%s/%05d", folder, number);
     return path;
   };
-  // Numbers are taken in order, so a thousand ranks can skip ahead and not each try them all.
-  int number = 0;
-  for (int stride = 1024; stride > 1; stride /= 8) {
-    while (access(path_of(number + stride), F_OK) == 0) number += stride;
-  }
-  for (; number < limit; ++number) {
+  auto is_taken = [&](int number) { return access(path_of(number), F_OK) == 0; };
+  for (int number = 0, lost = 0;; ++number) {
+    // Numbers are taken in order, so a few looks find where they end.
+    int stride = 1;
+    for (; is_taken(number + stride - 1); stride *= 2) number += stride;
+    while (stride /= 2) number += is_taken(number + stride - 1) ? stride : 0;
+    if (number >= limit) break;
     if (mkdir(path_of(number), 0777) == 0) return number;
     if (errno != EEXIST) return -1;
+    // Ranks that start together all want the same one, and only one gets it each round.
+    if (lost < kMostDoublings) ++lost;
+    sleep_for((now() * 0x9E3779B97F4A7C15u >> 20) % (kMillisecond / 2 << lost));
   }
   errno = EMLINK;
   return -1;

@@ -165,6 +165,13 @@ void remove_all() {
   suspend(false);
 }
 
+bool need_cupti() {
+  Locked locked(lock);
+  Context* context = running;
+  while (context && context->service == Service::kNone && !context->salt) context = context->next;
+  return context;
+}
+
 void suspend(bool suspended) {
   Locked locked(lock);
   is_suspended = suspended;

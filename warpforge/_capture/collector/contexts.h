@@ -66,6 +66,9 @@ void report_unmatched(int64_t id);
 void remove(int64_t id);
 void remove_all();
 
+// Whether any asks for more than monitoring, even while suspended.
+bool need_cupti();
+
 // While suspended, nothing is wanted.
 void suspend(bool suspended);
 

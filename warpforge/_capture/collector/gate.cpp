@@ -5,7 +5,7 @@
 namespace wf::gate {
 namespace {
 
-std::atomic<int> inside, captures;
+std::atomic<int> inside, waiting, captures;
 std::atomic<bool> propped, deferred;
 std::atomic<uint32_t> shut_now;  // Those who wait for it sleep, or hush.h would find them at work.
 
@@ -19,8 +19,9 @@ void restart() {
 
 void enter() {
   for (++inside; shut_now; ++inside) {
-    --inside;
+    ++waiting, --inside;
     sleep_while(shut_now, true);
+    --waiting;
   }
 }
 
@@ -37,6 +38,8 @@ void open() {
   shut_now = false;
   wake_all(shut_now);
 }
+
+bool is_unattended() { return !waiting; }
 
 bool prop_open(uint64_t patience) {
   propped = true;

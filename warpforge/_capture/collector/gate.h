@@ -17,6 +17,9 @@ void leave();
 bool shut(uint64_t patience);
 void open();
 
+// Whether no thread is waiting at it.
+bool is_unattended();
+
 // While it is propped open, shut() fails. Returns whether it is open, after waiting for that.
 bool prop_open(uint64_t patience);
 void remove_prop();

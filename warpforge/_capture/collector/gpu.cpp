@@ -5,80 +5,42 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <initializer_list>
-
-#include "activity.h"
 #include "buffers.h"
 #include "calls.h"
+#include "detaching.h"
 #include "devices.h"
 #include "hush.h"
 #include "journal.h"
 #include "libraries.h"
 #include "names.h"
+#include "parking.h"
 #include "recording.h"
+#include "replays.h"
 #include "salt/hooks.h"
 #include "services.h"
+#include "subscription.h"
 #include "system.h"
 #include "watches.h"
+#include "windows.h"
 
 namespace wf::gpu {
 namespace {
 
 constexpr uint64_t kFlushInterval = 40 * kMillisecond;
 constexpr uint64_t kCuptiTimeout = 10 * kSecond;  // For calls that should take milliseconds.
-constexpr uint64_t kReplayPatience = 60 * kSecond, kSamplesPatience = 30 * kSecond;
-constexpr uint64_t kSaltPatience = kSecond;       // At a pause. What is left is read during it.
-constexpr uint32_t kFirstVersionToReattach = 24;  // Before CUDA 12.6, doing so crashes with graphs.
+constexpr uint64_t kSamplesPatience = 30 * kSecond, kSteeringPatience = 5 * kSecond;
 
 // Once attached, every call into CUPTI that could block is made by the flusher thread. Other
 // threads leave it an order and wait, so that a hung driver never becomes an unbounded wait.
-enum Order : int { kNone, kStop, kDetach, kPause, kResume };
+enum Order : int { kNone, kStop, kDetach, kSteer };
+SpinLock ordering;
 std::atomic<int> order;
+std::atomic<pid_t> ordering_thread;
 std::atomic<uint64_t> order_patience, flusher_heartbeat;
 
-std::atomic<bool> attached, paused, finalize_wanted;
+std::atomic<bool> attached;
 bool off_limits;  // Inherited through a fork, or stuck.
-CUpti_SubscriberHandle subscriber;
-uint64_t window;  // The last to be opened.
-bool is_observing;
 bool may_force;
-
-void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& data) {
-  salt::on_resource(id, data);
-  services::on_resource(id, data);
-  auto* graph = static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
-  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) calls::on_graph_node(graph);
-  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) calls::on_graph_node_copy(graph);
-  if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
-    devices::survey();
-    recording::renew_exit_handler();
-  }
-}
-
-// CUPTI shuts itself down after this.
-void on_fatal_error(const CUpti_StateData& state) {
-  char message[500];
-  const char* said = state.notification.message;
-  format(message, sizeof message, "GPU work is no longer recorded: %s failed with %s (%.300s)",
-         nvidia.description, describe(state.notification.result), said ? said : "");
-  journal::lose_aloud("gpu_unobserved", message);
-  services::free_waiters();
-}
-
-void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
-                          const void* data) {
-  if (domain == CUPTI_CB_DOMAIN_RESOURCE)
-    return on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
-  if (domain == CUPTI_CB_DOMAIN_STATE)
-    return on_fatal_error(*static_cast<const CUpti_StateData*>(data));
-  if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return;
-  auto& call = *static_cast<const CUpti_CallbackData*>(data);
-  if (!finalize_wanted.load(std::memory_order_relaxed)) return calls::on_call(domain, id, call);
-  if (call.callbackSite == CUPTI_API_EXIT && finalize_wanted.exchange(false))
-    nvidia.cuptiFinalize();
-}
-
-uint64_t CUPTIAPI timestamp() { return now(); }
 
 // Returns whether everything arrived.
 bool collect(uint64_t patience) {
@@ -97,111 +59,42 @@ bool collect(uint64_t patience) {
   }
 }
 
-// Switching the kinds off still leaves launches slower, until cuptiFinalize. In a busy process that
-// is only safe on the way out of a CUDA call, so make one.
-void finalize() {
-  finalize_wanted = true;
-  nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API,
-                             CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
-  CUcontext context;
-  nvidia.cuCtxGetCurrent(&context);
-  if (finalize_wanted.exchange(false)) nvidia.cuptiFinalize();
-}
-
-CUptiResult enable_kinds() {
-  for (CUpti_ActivityKind kind : activity::kKinds) {
-    if (CUptiResult result = nvidia.cuptiActivityEnable(kind)) return result;
-  }
-  return CUPTI_SUCCESS;
-}
-
-void disable_kinds() {
-  for (CUpti_ActivityKind kind : activity::kKinds) nvidia.cuptiActivityDisable(kind);
-}
-
-void open_window(uint64_t time) {
-  WindowBeginEvent begin{};
-  begin.window = ++window;
-  begin.time = time;
-  journal::stand(window, begin, nvidia.description);
-  is_observing = true;
-}
-
-void close_window() {
-  if (is_observing) journal::retire<WindowBeginEvent>(window, WindowEndEvent{window, now()});
-  is_observing = false;
-}
-
-// For a step that has a limit of its own, which whoever gave the order should also allow.
-void expect_delay(uint64_t patience) { flusher_heartbeat = now() + patience; }
-
-void beat() { flusher_heartbeat = now(); }
-
-bool end_counted_launch(uint64_t patience) {
-  expect_delay(patience);
-  return services::hold_off(patience);
-}
-
-void pause_observing() {
-  end_counted_launch(kReplayPatience);
-  salt::pause(order_patience < kSaltPatience ? order_patience.load() : kSaltPatience, beat);
-  calls::pause(true);
-  sleep_for(2 * kMillisecond);  // For launches that have been journalled to be made.
-  disable_kinds();
-  close_window();  // The time that services take to stop and start is part of the pause.
-  expect_delay(order_patience);
-  services::suspend(order_patience);
-}
-
-void resume_observing() {
-  uint64_t time = now();
-  if (CUptiResult result = enable_kinds()) {
-    char problem[200];
-    format(problem, sizeof problem, "GPU work is not recorded: resuming failed with %s",
-           describe(result));
-    return journal::lose_aloud("gpu_unobserved", problem);
-  }
-  open_window(time);
-  calls::pause(false);
-  salt::resume();
-}
-
 void stop_observing(TheftWatch& watch, bool for_good) {
   // A launch that is being counted needs its callback on the way out.
-  if (!end_counted_launch(for_good ? kReplayPatience : order_patience.load())) {
+  uint64_t replay_patience = for_good ? kReplayPatience : order_patience.load();
+  expect_delay(replay_patience);
+  if (!services::hold_off(replay_patience)) {
     journal::lose("replay_overlap", 1, "the recording ended during a replay that would not");
     services::free_waiters();
   }
   salt::end(order_patience, beat);
-  // Callbacks go first, so that no launch is journalled whose record will not come.
-  nvidia.cuptiEnableAllDomains(0, subscriber);
-  sleep_for(2 * kMillisecond);
-  disable_kinds();
-  bool device_idle = collect(order_patience);
-  buffers::flush_by_force();
-  watch.check(0);
+  bool is_held = subscription::handle(), device_idle = true;
+  if (is_held) {
+    // Callbacks go first, so that no launch is journalled whose record will not come.
+    subscription::disable_callbacks();
+    sleep_for(2 * kMillisecond);
+    subscription::disable_records();
+    device_idle = collect(order_patience);
+    buffers::flush_by_force();
+    watch.check(0);
+  }
   uint64_t patience = device_idle && !calls::device_has_failed() ? kSamplesPatience : kSecond;
   expect_delay(patience);
   bool services_ended = services::end(patience);
-  if (!is_observing) open_window(now());  // An empty one shows where the pause ended.
-  close_window();
-  if (!for_good) return;
+  windows::end();
+  if (!for_good || !is_held) return;
   if (services_ended) services::release();
   // Finalizing waits for the device, which may never finish.
-  if (device_idle && services_ended && nvidia.cupti_version >= kFirstVersionToReattach) {
-    finalize();
-  } else {
-    nvidia.cuptiUnsubscribe(subscriber);
-  }
-  buffers::release();
+  bool finalizes = device_idle && services_ended && detaching::may_finalize(ordering_thread);
+  finalizes ? subscription::finalize() : subscription::unsubscribe();
 }
 
 void* flusher(void*) {
   calls::Unrecorded ours;
   TheftWatch watch;
   StallWatch stalls(may_force);
-  for (;;) {
-    timespec interval{0, kFlushInterval};
+  for (uint64_t rest = 0;;) {
+    timespec interval{0, static_cast<long>(rest < kFlushInterval ? rest : kFlushInterval)};
     syscall(SYS_futex, &order, FUTEX_WAIT_PRIVATE, kNone, &interval);
     int ordered = order;
     if (ordered == kStop || ordered == kDetach) {
@@ -209,21 +102,24 @@ void* flusher(void*) {
       order = kNone;
       return nullptr;
     }
-    if (ordered == kPause) pause_observing();
-    if (ordered == kResume) resume_observing();
+    rest = windows::steer(ordered == kSteer ? order_patience.load() : kSteeringPatience);
     if (ordered != kNone) order = kNone;
-    buffers::flush();
-    salt::after_flush();
-    stalls.check();
-    buffers::replenish();
+    if (subscription::handle()) {
+      buffers::flush();
+      salt::after_flush();
+      stalls.check();
+      buffers::replenish();
+      watch.check(kSecond);
+    }
     journal::tend(true);
-    watch.check(kSecond);
     recording::watch_for_stop();
   }
 }
 
 void give_order(Order what, uint64_t patience) {
+  Locked locked(ordering);
   if (!attached || off_limits) return;
+  ordering_thread = syscall(SYS_gettid);
   order_patience = patience;
   flusher_heartbeat = now();
   order = what;
@@ -237,28 +133,7 @@ void give_order(Order what, uint64_t patience) {
     }
     sleep_for(kMillisecond / 5);
   }
-}
-
-CUptiResult start_observing(bool all_calls) {
-  // CUPTI keeps the wall clock unless it is given another before any kind is enabled.
-  CUptiResult result = nvidia.cuptiActivityRegisterTimestampCallback(timestamp);
-  uint8_t zeroed = 1;
-  size_t size = sizeof zeroed;
-  nvidia.cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &zeroed);
-  if (!result)
-    result = nvidia.cuptiActivityRegisterCallbacks(buffers::on_request, buffers::on_complete);
-  if (!result && !paused) result = enable_kinds();
-  for (CUpti_CallbackId id :
-       {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
-        CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
-    if (!result) result = nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
-  }
-  for (CUpti_CallbackId id :
-       {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING})
-    nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
-  if (nvidia.cupti_version >= kFirstVersionToReattach)
-    nvidia.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
-  return result ? result : calls::enable(subscriber, all_calls);
+  if (what != kSteer) attached = false;
 }
 
 void refuse(const char* reason, const char* problem) {
@@ -273,44 +148,39 @@ void attach(bool all_calls, bool cuda_running) {
   if (attached || off_limits) return;
   char problem[800];
   if (!load_libraries(problem, sizeof problem)) return refuse("gpu_unobserved", problem);
-  // Subscribing is what keeps a later profiler from silently taking our buffers.
-  CUptiResult result = nvidia.cuptiSubscribe(&subscriber, on_callback, nullptr);
+  const char* force = getenv("WARPFORGE_FORCE_FLUSH");
+  may_force = !force || strcmp(force, "0") != 0;
+  prepare_names();
+  devices::restart();
+  calls::pause(true);
+  CUptiResult result = subscription::take(all_calls, false);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
     return refuse("cupti_conflict",
                   "another profiler, such as torch.profiler or Nsight, already holds CUPTI");
   }
   if (!result) {
-    const char* force = getenv("WARPFORGE_FORCE_FLUSH");
-    may_force = !force || strcmp(force, "0") != 0;
-    prepare_names();
-    devices::restart();
     if (cuda_running) devices::survey();
     if (cuda_running) hush::note_shared_memory();
-    calls::restart_correlations();
-    buffers::restart();
-    buffers::replenish();
     journal::tend(true);
     profiler::restart();
-    calls::pause(paused);
-    window = 0;
-    uint64_t time = now();
-    result = start_observing(all_calls);
-    if (!result && !start_thread("warpforge-flush", flusher, nullptr))
-      result = CUPTI_ERROR_OUT_OF_MEMORY;
+    result = windows::begin(all_calls, cuda_running);
+    if (!result && start_thread("warpforge-flush", flusher, nullptr)) return void(attached = true);
     if (!result) {
-      open_window(time);
-      if (paused) close_window();
-      salt::begin(paused);
-      attached = true;
-      if (!paused) services::begin(subscriber, cuda_running);
-      return;
+      result = CUPTI_ERROR_OUT_OF_MEMORY;
+      salt::end(0, beat);
+      services::end(kSecond);
+      windows::end();
     }
-    disable_kinds();
-    nvidia.cuptiUnsubscribe(subscriber);
+    subscription::disable_records();
+    subscription::unsubscribe();
   }
   format(problem, sizeof problem, "%s failed with %s", nvidia.description, describe(result));
   refuse("gpu_unobserved", problem);
 }
+
+void expect_delay(uint64_t patience) { flusher_heartbeat = now() + patience; }
+
+void beat() { flusher_heartbeat = now(); }
 
 uint64_t ticket() { return buffers::flushes_begun(); }
 
@@ -325,26 +195,41 @@ void hurry() { syscall(SYS_futex, &order, FUTEX_WAKE_PRIVATE, 1); }
 
 void detach(uint64_t patience, bool for_good) {
   give_order(for_good ? kDetach : kStop, patience);
-  attached = paused = false;
+  attached = false;
+  windows::forget();
 }
 
 void pause(uint64_t patience) {
-  if (paused.exchange(true)) return;
+  if (windows::is_paused_by_program.exchange(true)) return;
   contexts::suspend(!attached);
-  give_order(kPause, patience);
+  give_order(kSteer, patience);
 }
 
 void resume() {
-  if (!paused.exchange(false)) return;
-  attached && !off_limits ? services::begin(subscriber, true) : contexts::suspend(false);
-  give_order(kResume, 0);
+  if (!windows::is_paused_by_program) return;
+  if (attached && !off_limits) {
+    windows::resume_here();
+  } else {
+    windows::is_paused_by_program = false;
+    contexts::suspend(false);
+  }
+  give_order(kSteer, kSteeringPatience);
+}
+
+void hold_on() {
+  if (!windows::is_held_for_contexts.exchange(true)) give_order(kSteer, kSteeringPatience);
 }
 
 bool is_attached() { return attached; }
 
 void abandon() {
   off_limits |= attached;
-  attached = paused = false;
+  attached = false;
+  windows::forget();
+  windows::lock.unlock();
+  ordering.unlock();
+  replays::abandon();
+  parking::abandon();
 }
 
 }  // namespace wf::gpu

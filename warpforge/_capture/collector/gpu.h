@@ -2,9 +2,11 @@
 // one at a time.
 #pragma once
 
-#include <stdint.h>
+#include "system.h"
 
 namespace wf::gpu {
+
+constexpr uint64_t kReplayPatience = 60 * kSecond;  // For a launch that is being counted.
 
 // Starts observing, or says why not. `cuda_running` is false while the driver is still starting.
 void attach(bool all_calls, bool cuda_running);
@@ -27,6 +29,14 @@ void detach(uint64_t patience, bool for_good);
 void pause(uint64_t patience);
 void resume();
 
+// CUPTI is held from now on, even between sampled windows. It may come before attach().
+void hold_on();
+
+// For the flusher, in a step that has a limit of its own, which whoever waits for it should allow.
+void expect_delay(uint64_t patience);
+void beat();
+
+// True between windows too.
 bool is_attached();
 
 // In a forked child. CUDA does not survive a fork, so an inherited CUPTI is never touched again.

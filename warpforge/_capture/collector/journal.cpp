@@ -1,12 +1,10 @@
 #include "journal.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "claims.h"
+#include "liveness.h"
 #include "segment.h"
 #include "standing.h"
 
@@ -15,9 +13,9 @@ namespace {
 
 constexpr int kMostWriters = 1 << 15;
 constexpr size_t kSmallestSegment = 64 * 1024;
-constexpr size_t kUsualSegment = 4 * 1024 * 1024;
+constexpr size_t kLargestUsualSegment = 4 * 1024 * 1024;
 constexpr size_t kLargestTexts = 64 * 1024 * 1024;
-constexpr uint64_t kSegmentAge = 30 * kSecond;
+constexpr uint64_t kLongestSegmentAge = 30 * kSecond;
 
 // `events` guards all that an append touches. `files` guards the making of segments, which is slow;
 // it is taken second, or alone.
@@ -35,7 +33,7 @@ uint32_t next_number;
 bool accepting;  // Written under both locks.
 
 SegmentEvent identity;
-void* alive_mapping;
+uint64_t usual_bytes, segment_age;  // A ring asks for less than the most.
 char journal_folder[kPathBytes], writer_folder[kPathBytes], boot[40];
 
 // The first process of the trace to meet a disk error removes a marker file, and only it speaks.
@@ -95,8 +93,7 @@ bool rotate(size_t needed) {
     }
     // A process that only opens a few spans should not leave megabytes behind.
     size_t wanted = current ? current->size() * 4 : kSmallestSegment;
-    next =
-        spare ? spare : make_segment(wanted < kUsualSegment ? wanted : kUsualSegment, least, false);
+    next = spare ? spare : make_segment(wanted < usual_bytes ? wanted : usual_bytes, least, false);
     error = errno;
     spare = nullptr;
   }
@@ -132,6 +129,13 @@ void write(uint16_t kind, const void* record, size_t size, const Text* texts) {
   if (!current->append(kind, record, size, texts, urgent)) ++dropped;
 }
 
+uint64_t agreed_within(const char* key, int64_t least, int64_t most) {
+  int64_t value;
+  return !agreed_value(journal_folder, key, value) || value > most ? most
+         : value < least                                           ? least
+                                                                   : value;
+}
+
 void choose_identity() {
   char random[17] = {};
   if (read_file("/dev/urandom", random, sizeof random) < 16) {
@@ -150,28 +154,6 @@ void choose_identity() {
   propose_value(journal_folder, key, identity.epoch_offset);
 }
 
-// The system drops this lock when the process dies, which is how readers know that it has. It is
-// held through a mapping: a descriptor could be closed by the program, or inherited by a child.
-void hold_slot() {
-  char path[kPathBytes];
-  format(path, sizeof path, "%s/alive", writer_folder);
-  int file = ::open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) return;
-  for (int tries = 0; tries < 200 && flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-       ++tries) {
-    sleep_for(kMillisecond);
-  }
-  void* mapping = mmap(nullptr, kPageBytes, PROT_NONE, MAP_SHARED, file, 0);
-  alive_mapping = mapping == MAP_FAILED ? nullptr : mapping;
-  if (alive_mapping) madvise(alive_mapping, kPageBytes, MADV_DONTFORK);
-  ::close(file);
-}
-
-void release_slot() {
-  if (alive_mapping) munmap(alive_mapping, kPageBytes);
-  alive_mapping = nullptr;
-}
-
 }  // namespace
 
 bool open(const char* trace) {
@@ -183,16 +165,19 @@ bool open(const char* trace) {
     return false;
   }
   format(writer_folder, kPathBytes, "%s/%05d", journal_folder, slot);
-  hold_slot();
   {
     Locked making(files);
     choose_identity();
+    usual_bytes = agreed_within("segment-bytes", 2 * kSmallestSegment, kLargestUsualSegment);
+    usual_bytes -= usual_bytes % kSmallestSegment;
+    segment_age = agreed_within("segment-age-ns", kSecond / 10, kLongestSegmentAge);
     next_number = 0;
     accepting = true;
   }
+  liveness::hold(journal_folder, slot, boot);
   retry_at = dropped = 0;
   if (rotate(0)) return true;
-  release_slot();
+  liveness::release();
   return false;
 }
 
@@ -211,7 +196,7 @@ void close() {
   current = sealed_later = nullptr;
   tended_ahead = false;
   standing.clear();
-  release_slot();
+  liveness::release();
 }
 
 void abandon() {
@@ -220,7 +205,7 @@ void abandon() {
   current = sealed_later = spare = nullptr;
   tended_ahead = accepting = false;
   standing.abandon();
-  alive_mapping = nullptr;
+  liveness::abandon();
 }
 
 void append_record(uint16_t kind, const void* record, size_t size, const Text* texts) {
@@ -260,7 +245,7 @@ void tend(bool ahead) {
     if (!lock || !current) return;
     uint64_t time = now();
     tended_ahead |= ahead;
-    if (time - current_since > kSegmentAge || retry_at) rotate(0);
+    if (time - current_since > segment_age || retry_at) rotate(0);
     if (time - last_anchor > kSecond) write_anchor(time);
     full = sealed_later;
     sealed_later = nullptr;
@@ -269,13 +254,15 @@ void tend(bool ahead) {
   }
   if (full) full->seal();
   if (ahead && accepting && disk_works && !spare)
-    spare = make_segment(kUsualSegment, kSmallestSegment * 2, true);
+    spare = make_segment(usual_bytes, kSmallestSegment * 2, true);
   files.unlock();
+  liveness::beat();
 }
 
 bool is_interrupted() { return events.is_mine() || files.is_mine(); }
 
 const char* folder() { return journal_folder; }
+const char* own_folder() { return writer_folder; }
 const char* boot_id() { return boot; }
 
 }  // namespace wf::journal

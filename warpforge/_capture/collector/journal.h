@@ -58,8 +58,9 @@ void tend(bool ahead);
 // Whether a signal handler has interrupted this thread in the middle of a write.
 bool is_interrupted();
 
-// The trace's `journal` folder, and the boot id.
+// The trace's `journal` folder, this writer's in it, and the boot id.
 const char* folder();
+const char* own_folder();
 const char* boot_id();
 
 }  // namespace wf::journal

@@ -17,6 +17,7 @@
 #include "services.h"
 #include "spans.h"
 #include "system.h"
+#include "windows.h"
 
 namespace wf::recording {
 namespace {
@@ -250,6 +251,7 @@ WF_EXPORT void wf_emit_many(int kind, const char* records, size_t size, size_t c
 }
 
 WF_EXPORT int wf_observes_gpu() { return gpu::is_attached(); }
+WF_EXPORT int wf_skips_gpu() { return gpu::is_attached() && windows::is_between(); }
 WF_EXPORT int wf_number_launches(uint64_t first) { return calls::number_launches(first); }
 
 WF_EXPORT int wf_watch_variable(void* variable, int64_t hash, void* context, uint64_t expected) {

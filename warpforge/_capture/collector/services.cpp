@@ -6,6 +6,7 @@
 #include "devices.h"
 #include "gate.h"
 #include "gil.h"
+#include "gpu.h"
 #include "journal.h"
 #include "libraries.h"
 #include "monitor.h"
@@ -25,7 +26,7 @@ std::atomic<bool> is_observing;
 
 // CUPTI then calls back at every launch, even for a module that is older than the recording.
 void watch_modules() {
-  if (!is_observing) return;
+  if (!is_observing || !subscriber) return;
   nvidia.cuptiEnableCallback(contexts::service == Service::kPcSampling, subscriber,
                              CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
 }
@@ -48,6 +49,8 @@ void begin(CUpti_SubscriberHandle ours, bool cuda_running) {
   watch_modules();
   cuda_running ? start_on_current_device(0) : monitor::sample(0);
 }
+
+void use(CUpti_SubscriberHandle ours) { subscriber = ours; }
 
 bool hold_off(uint64_t patience) { return gate::prop_open(patience); }
 
@@ -129,6 +132,7 @@ void abandon() {
 // What follows is for _capture/contexts.py, which calls one at a time.
 
 WF_EXPORT int wf_start_context(int64_t id, const char* description) {
+  gpu::hold_on();
   if (!contexts::add(id, description)) return 0;
   salt::review();
   watch_modules();

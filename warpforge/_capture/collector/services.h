@@ -8,6 +8,9 @@ namespace wf::services {
 // CUPTI is attached, or is observing again after a pause.
 void begin(CUpti_SubscriberHandle subscriber, bool cuda_running);
 
+// CUPTI has been taken again, or with null let go of, while only monitoring runs.
+void use(CUpti_SubscriberHandle subscriber);
+
 // No launch is counted from now on. Returns false if one still is, after `patience`.
 bool hold_off(uint64_t patience);
 

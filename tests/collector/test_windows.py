@@ -1,0 +1,223 @@
+"""Sampling and steering: windows are whole, and CUPTI is let go of only where that is safe."""
+
+import os
+
+import pytest
+
+from tests.driving import cli_here, losses, rows, value
+from tests.peers.processes import eventually
+from warpforge._journal import control
+from warpforge._journal.layout import TraceFolder
+
+# In a block, CUDA has started long since, so nothing waits for that.
+BLOCK = """
+    def until(done, step):
+        deadline = time.monotonic() + 60
+        while not done():
+            assert time.monotonic() < deadline
+            step()
+    def in_threads(done, *steps):
+        threads = [threading.Thread(target=until, args=(done, step)) for step in steps]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+    def sampled(**more):
+        return warpforge.trace(TRACE, sample="30%", sample_window="30ms", **more)
+    def plain(): launch("plain"); time.sleep(0.0005)
+    def replay(): graph(5); time.sleep(0.0005)
+    def cycled(count): return lambda: setting("finalized") >= count
+    init()
+"""
+WINDOW_NS, PERIOD_NS = 50_000_000, 200_000_000
+REASONS = "select distinct stays_attached from steering where stays_attached is not null"
+
+
+def play(gpu, code):
+    return gpu.run(BLOCK + code, launcher=False)
+
+
+def test_windows_are_whole_while_threads_launch_and_replay_graphs(gpu):
+    """The double aborts if CUPTI is shut down under a thread, or a graph is replayed too late."""
+    play(
+        gpu,
+        """
+    def spanned():
+        with warpforge.span("step"): plain()
+    with sampled():
+        in_threads(cycled(8), plain, spanned, replay, replay)
+    """,
+    )
+    assert losses(gpu.trace) == {}
+    assert value(gpu.trace, "select count(*) from windows where duration_ns > 0") >= 7
+    launches = """select category, state, count(kernel_id) from api_calls
+        left join kernels using (correlation_id) group by correlation_id, category, state"""
+    assert set(rows(gpu.trace, launches)) == {
+        ("launch", "confirmed", 1),
+        ("graph_launch", "confirmed", 5),
+    }
+    # A call that has found a window open may read the clock just after it has closed.
+    outside = """select count(*) from api_calls c asof join windows w on c.start_ns >= w.start_ns
+        where c.start_ns > w.start_ns + w.duration_ns"""
+    assert value(gpu.trace, outside) <= 4 * value(gpu.trace, "select count(*) from windows")
+    seen = "select distinct gpu_seen from spans where name = 'step'"
+    assert {("full",), ("none",)} <= set(rows(gpu.trace, seen))
+
+
+def scheduled_start_ns(period):
+    """Ranks of different releases must agree on this too."""
+    number = period
+    for _ in range(3):
+        number = (number + 1) * 0x9E3779B97F4A7C15 % 2**64
+        number ^= number >> 29
+    return period * PERIOD_NS + number % (PERIOD_NS - WINDOW_NS + 1)
+
+
+def test_ranks_sample_the_same_windows_and_keep_no_rhythm(gpu):
+    gpu.run(
+        """
+        is_parent = os.fork()
+        init()
+        for _ in range(300): launch(); time.sleep(0.005)
+        if is_parent: os.wait()
+        """,
+        flags=["--sample", "25%", "--sample-window", "50ms"],
+    )
+    # A window opens late under load, but never early.
+    lateness = {}
+    for process, start in rows(
+        gpu.trace, "select process_id, start_ns from windows where duration_ns > 0"
+    ):
+        starts = (scheduled_start_ns(start // PERIOD_NS - back) for back in range(2))
+        lateness.setdefault(process, []).append(
+            min(start - at for at in starts if at < start + 1e6)
+        )
+    assert [min(each) < 25e6 for each in lateness.values()] == [True, True]
+    assert len({scheduled_start_ns(number) % PERIOD_NS // 10**7 for number in range(100)}) == 15
+
+
+@pytest.mark.parametrize(
+    ("scene", "reason"),
+    [
+        ("configure(version=23); recording = sampled().__enter__()", "before CUDA 12.6"),
+        ("recording = sampled(salt='timing').__enter__()", "need CUPTI throughout"),
+        (
+            "recording = sampled().__enter__(); recording.context(monitor=True).start()",
+            "need CUPTI throughout",
+        ),
+    ],
+    ids=["old", "salt", "context"],
+)
+def test_where_it_cannot_let_go_it_says_so_and_still_samples(gpu, scene, reason):
+    play(
+        gpu,
+        f"""
+    {scene}
+    before, began = setting("finalized"), time.monotonic()
+    until(lambda: time.monotonic() - began > 0.5, plain)
+    assert setting("finalized") == before
+    recording.__exit__(None, None, None)
+    """,
+    )
+    [(said,)] = rows(gpu.trace, REASONS)
+    assert reason in said
+    assert value(gpu.trace, "select count(*) from pauses") >= 2
+    assert value(gpu.trace, "select count(*) from kernels where span_source = 'unknown'") == 0
+
+
+def test_a_capture_and_an_idle_replayer_each_put_off_letting_go(gpu):
+    play(
+        gpu,
+        """
+    def for_a_while():
+        before, began = setting("finalized"), time.monotonic()
+        until(lambda: time.monotonic() - began > 0.4, plain)
+        assert setting("finalized") == before
+    def in_a_window(step):
+        until(lambda: not warpforge._journal.current.writer().skips_gpu(), plain)
+        step()
+        return not warpforge._journal.current.writer().skips_gpu()
+    with warpforge.trace(TRACE, sample="50%", sample_window="100ms"):
+        while not in_a_window(lambda: capture(9)): capture(0)
+        for_a_while()
+        assert capture(0) == 0
+        until(cycled(setting("finalized") + 1), plain)
+        replayed, leave = threading.Event(), threading.Event()
+        def replay_once():
+            until(lambda: in_a_window(replay), plain)
+            replayed.set(), leave.wait()
+        threading.Thread(target=replay_once).start()
+        replayed.wait(), for_a_while(), leave.set()
+        until(cycled(setting("finalized") + 1), plain)
+    """,
+    )
+    assert losses(gpu.trace) == {}
+
+
+@pytest.mark.parametrize(
+    ("scene", "finalized"),
+    [
+        ("replay()", 1),
+        ("replay(); recording.pause(); time.sleep(0.2); replay(); recording.resume()", 0),
+        ("threading.Thread(target=until, args=(bool, replay), daemon=True).start(); wait()", 0),
+    ],
+    ids=["alone", "in a pause", "on another thread"],
+)
+def test_a_block_shuts_cupti_down_only_if_its_graphs_can_bear_that(gpu, scene, finalized):
+    result = play(
+        gpu,
+        f"""
+    def wait():
+        began = setting("correlation")
+        until(lambda: setting("correlation") > began + 3, lambda: time.sleep(0.01))
+    with warpforge.trace(TRACE) as recording:
+        {scene}
+    print(setting("finalized"), flush=True)
+    os._exit(0)
+    """,
+    )
+    assert int(result.stdout) == finalized
+
+
+def test_another_profiler_between_windows_is_named_once(gpu):
+    result = play(
+        gpu,
+        """
+    with warpforge.trace(TRACE, sample="30%", sample_window="100ms"):
+        until(lambda: cuda.double_other_tool(1) == 0, plain)
+        began = time.monotonic()
+        until(lambda: time.monotonic() - began > 1.2, plain)
+    """,
+    )
+    assert result.stderr.count("another profiler has taken CUPTI") == 1
+    assert list(losses(gpu.trace)) == ["cupti_conflict"]
+
+
+def test_only_the_owners_own_file_steers(gpu):
+    program = gpu.start(
+        """
+        init(); print(flush=True)
+        for name in sys.stdin: launch(name.strip()); synchronize(); print(flush=True)
+        """,
+        flags=["--paused"],
+    )
+
+    def launch(name):
+        program.stdin.write(f"{name}\n")
+        program.stdin.flush()
+        program.stdout.readline()
+
+    trace = TraceFolder(gpu.trace)
+    launch("paused")
+    path = gpu.trace / "journal/control"
+    path.chmod(0o666)
+    path.write_text("2 0 0 0\n")
+    assert not eventually(lambda: control.carried_out(trace, 1) == 2, timeout_s=1.5)
+    launch("still paused")
+    os.chmod(path, 0o644)
+    assert eventually(lambda: control.carried_out(trace, 1) == 2)
+    launch("resumed")
+    assert cli_here("pause", gpu.trace, "--wait", "60").returncode == 0
+    launch("paused again")
+    program.communicate()
+    assert rows(gpu.trace, "select name from kernels") == [("resumed",)]
+    modes = rows(gpu.trace, "select mode from steering order by start_ns")
+    assert modes == [("paused",), ("continuous",), ("paused",)]

@@ -1,0 +1,77 @@
+#include "control.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "journal.h"
+#include "system.h"
+
+namespace wf::control {
+namespace {
+
+constexpr uint64_t kLongestPeriod = uint64_t{1} << 60;
+
+bool is_owners(int file) {
+  struct stat its, folder;
+  return fstat(file, &its) == 0 && stat(journal::folder(), &folder) == 0 && S_ISREG(its.st_mode) &&
+         its.st_uid == folder.st_uid && !(its.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+bool parse(const char* text, uint64_t (&numbers)[4]) {
+  for (uint64_t& number : numbers) {
+    const char* first = text;
+    for (number = 0; *text >= '0' && *text <= '9'; ++text) number = number * 10 + *text - '0';
+    if (text == first || text - first > 19 || *text++ != (&number == &numbers[3] ? '\n' : ' '))
+      return false;
+  }
+  return !*text;
+}
+
+// Neighbouring numbers give unrelated ones.
+uint64_t scatter(uint64_t number) {
+  for (int round = 0; round < 3; ++round) {
+    number = (number + 1) * 0x9E3779B97F4A7C15u;
+    number ^= number >> 29;
+  }
+  return number;
+}
+
+}  // namespace
+
+void read(Wish& wish) {
+  char path[kPathBytes], text[128] = {};
+  format(path, sizeof path, "%s/control", journal::folder());
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (file < 0) return;
+  bool is_read = is_owners(file) && ::read(file, text, sizeof text - 1) > 0;
+  close(file);
+  uint64_t numbers[4];
+  if (!is_read || !parse(text, numbers)) return;
+  auto [serial, paused, window, period] = numbers;
+  bool is_sampled = window && window < period && period < kLongestPeriod;
+  wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0};
+}
+
+void answer(uint64_t serial) {
+  char path[kPathBytes], draft[kPathBytes], text[32];
+  format(path, sizeof path, "%s/steered", journal::own_folder());
+  format(draft, sizeof draft, "%s/.steered.tmp", journal::own_folder());
+  format(text, sizeof text, "%llu\n", static_cast<unsigned long long>(serial));
+  int file = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
+  if (file < 0) return;
+  bool is_written = write(file, text, strlen(text)) > 0;
+  close(file);
+  if (!is_written || rename(draft, path) != 0) unlink(draft);
+}
+
+Window window_ending_after(const Wish& wish, uint64_t wall_time) {
+  for (uint64_t number = wall_time / wish.period;; ++number) {
+    uint64_t start = number * wish.period + scatter(number) % (wish.period - wish.window + 1);
+    if (start + wish.window > wall_time) return {start, start + wish.window};
+  }
+}
+
+}  // namespace wf::control

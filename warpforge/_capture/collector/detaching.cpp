@@ -1,0 +1,72 @@
+#include "detaching.h"
+
+#include "buffers.h"
+#include "calls.h"
+#include "gate.h"
+#include "gpu.h"
+#include "parking.h"
+#include "replays.h"
+#include "salt/hooks.h"
+#include "services.h"
+#include "standstill.h"
+#include "subscription.h"
+
+namespace wf::detaching {
+namespace {
+
+constexpr char kCapturing[] = "a graph is being captured";
+constexpr char kReplaying[] = "the threads that replay graphs cannot all be held at once";
+
+// Returns why not, if the program and its device have not come to rest.
+const char* bring_to_rest() {
+  if (replays::are_rewritten() && !parking::stop_replayers()) return kReplaying;
+  gate::remove_prop();
+  if (!parking::stop_all(standstill::await))
+    return gate::is_capturing() ? kCapturing : "the device does not run out of work";
+  if (replays::are_rewritten() && !parking::has_all_replayers()) return kReplaying;
+  return lasting_obstacle();
+}
+
+// Threads that were outside CUDA are not held, and go on meanwhile.
+void shut_down() {
+  buffers::flush();
+  subscription::disable_records();
+  buffers::flush_by_force();
+  salt::end(0, gpu::beat);
+  services::use(nullptr);
+  subscription::disable_callbacks();
+  parking::open_gate();
+  if (!subscription::await_entries() || replays::are_spoiled()) {
+    subscription::unsubscribe();
+  } else if (!parking::run(subscription::finalize_here)) {
+    subscription::finalize();
+  }
+}
+
+}  // namespace
+
+const char* lasting_obstacle() {
+  if (!subscription::can_finalize()) return "before CUDA 12.6, CUPTI cannot be attached again";
+  if (calls::device_has_failed()) return "the device has failed";
+  if (replays::are_spoiled()) return "a graph has been replayed in a pause, and now needs CUPTI";
+  // Shutting down keeps launches out while it waits for each device, and a collective's kernel on
+  // one may be waiting for its launch on another.
+  return standstill::contexts() > 1 ? "the process works in several CUDA contexts" : nullptr;
+}
+
+const char* let_go(uint64_t& held_up) {
+  held_up = 0;
+  if (calls::unreturned().all) return "a call from the last window has not returned";
+  if (gate::is_capturing()) return kCapturing;
+  const char* why = bring_to_rest();
+  if (!why) shut_down();
+  held_up = parking::release();
+  return why;
+}
+
+bool may_finalize(pid_t stopper) {
+  return subscription::can_finalize() && subscription::await_entries() && !replays::are_spoiled() &&
+         !(replays::are_rewritten() && replays::threads_but(stopper));
+}
+
+}  // namespace wf::detaching
