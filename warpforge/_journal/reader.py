@@ -56,7 +56,7 @@ def _load(trace: TraceFolder, slot: int, number: int) -> tuple[str, bytes]:
                 return path, b""
             with open(path, "rb") as file:
                 return path, file.read()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):  # A retired writer has no folder.
             continue
     raise FileNotFoundError(2, "No such file or directory", path)
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from warpforge import _threads
@@ -53,6 +53,12 @@ def require_journal(trace: TraceFolder, slot: int) -> None:
         )
 
 
+def _refuse_links(folders: Iterable[str]) -> None:
+    """A folder from someone else must not be able to steer our writes out of itself."""
+    if link := next(filter(os.path.islink, folders), None):
+        raise OSError(errno.ELOOP, "a symbolic link is not written through", link)
+
+
 class Projector:
     """Raises OSError where the folder cannot be written."""
 
@@ -75,19 +81,10 @@ class Projector:
             self._release(slot)
 
     def prepare(self) -> None:
-        if self._prepared:
-            return
-        trace = self._trace
-        # A folder from someone else must not be able to steer our writes out of itself.
-        folders = [
-            *map(trace.join, ("manifest", "journal", *TABLES)),
-            *map(trace.writer, trace.slots()),
-            *map(trace.segment_folder, trace.slots()),
-        ]
-        if link := next(filter(os.path.islink, folders), None):
-            raise OSError(errno.ELOOP, "a symbolic link is not written through", link)
-        parts.ensure_tables(trace.path)
-        self._prepared = True
+        if not self._prepared:
+            _refuse_links(map(self._trace.join, ("manifest", "journal", *TABLES)))
+            parts.ensure_tables(self._trace.path)
+            self._prepared = True
 
     def _release(self, slot: int) -> None:
         self._writers.pop(slot, None)
@@ -96,6 +93,7 @@ class Projector:
     def lease(self, slot: int, *, wait_s: float = 0) -> bool:
         self.prepare()
         if slot not in self._leases:
+            _refuse_links([self._trace.writer(slot), self._trace.segment_folder(slot)])
             lease = locks.acquire(manifest_path(self._trace.path, slot, ".lease"), wait_s=wait_s)
             if lease is not None:
                 self._leases[slot] = lease

@@ -177,6 +177,6 @@ def last_words(trace: TraceFolder, slot: int) -> dict[str, list[Row]]:
         facts.update(segment.events)
     rows = facts.closing_rows(alive=False, unconfirmed=0)
     return {
-        table: [_typed(table, row | {"process_id": slot}) for row in rows[table]]
+        table: [_typed(table, row) | {"process_id": slot} for row in rows[table]]
         for table in ("processes", "devices")
     }

@@ -32,6 +32,7 @@ _GROWTH_S = 1.0  # Room is kept for this long a stretch of the fastest recent gr
 _MEMORY_S = 10.0  # which is half forgotten after this long.
 _OVERFULL_S = 3.0
 _ABANDONED_DRAFT_NS = 60 * 10**9
+_MOST_RETIRING = 256  # In one round, as each holds a descriptor.
 _MOST_ROW_BYTES = 512 << 10  # In each record of expiry.
 
 
@@ -198,7 +199,11 @@ class Ring:
         ended: dict[int, Expired] = {}
         with contextlib.ExitStack() as leases:
             for slot, dropped in by_writer.items():
-                if dropped[-1].is_last and len(ended) < 256 and self._lease(slot, leases):
+                if (
+                    dropped[-1].is_last
+                    and len(ended) < _MOST_RETIRING
+                    and self._lease(slot, leases)
+                ):
                     ended[slot] = self._with(slot, dropped, owed_by(slot))
                 elif dropped := [unit for unit in dropped if not unit.is_last]:
                     self._drop(slot, dropped, owed_by(slot))
@@ -266,7 +271,7 @@ class Ring:
                 os.fsync(file.fileno())
 
     def _retire(self, ended: dict[int, Expired]) -> None:
-        """Rows are kept for devices, for the processes that claimed them, and for the latest."""
+        """Rows are kept for all their devices, and for the latest of the processes."""
         from warpforge._store import remnants
 
         retired = Expired()
@@ -280,9 +285,7 @@ class Ring:
             with contextlib.suppress(OSError, ValueError, WarpForgeError):
                 for table, found in remnants.last_words(self._trace, slot).items():
                     rows[table] += found
-        claimers = {row.get("process_id") for row in rows["devices"]}
-        latest = rows["processes"][::-1]
-        latest.sort(key=lambda row: row.get("process_id") not in claimers)
+        latest = reversed(rows["processes"])
         retired.rows = rows | {"processes": remnants.within(latest, self._row_bytes(4))[::-1]}
         self._save(None, retired)
         self._retired = retired
