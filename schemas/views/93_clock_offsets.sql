@@ -71,7 +71,7 @@ probes as materialized (
     from marks
     join links on process_id = own
     join (select distinct process_id as other, kind, total as other_total from marks) using (other, kind)
-    cross join (select least(greatest(100 // count(*), 2), 8) as most from links)
+    cross join (select least(greatest(100 // (count(*) + 1), 2), 8) as most from links)
     where (burst * most + bursts // 2) // bursts <> ((burst + 1) * most + bursts // 2) // bursts
 ),
 -- The other rank's kernels that ended at about that time, or as far from its first or last.

@@ -73,7 +73,7 @@ def _has_room(trace: TraceFolder, job: Job) -> bool:
 
 
 def _take_seat(trace: TraceFolder, job: Job) -> bool:
-    if _has(trace, job.restart_seat):
+    if _has(trace, job.agent):
         _claim(trace, job.key)  # For nodes that are new since the restart.
         _claim(trace, job.seat)
         return True
@@ -81,7 +81,9 @@ def _take_seat(trace: TraceFolder, job: Job) -> bool:
 
 
 def _is_running(trace: TraceFolder, job: Job) -> bool:
-    return job.may_replace and _has(trace, job.key) and liveness.proves_alive(trace)
+    if not (job.may_replace and _has(trace, job.key)):
+        return False
+    return not any(map(trace.segments, trace.slots())) or liveness.proves_alive(trace)
 
 
 def _replace_a_node(trace: TraceFolder, job: Job) -> bool:
@@ -90,7 +92,7 @@ def _replace_a_node(trace: TraceFolder, job: Job) -> bool:
     while job.may_replace and trace.exists() and _is_recent(trace):
         if _take_seat(trace, job) or _is_running(trace, job):
             return True
-        if not job.restart_seat or time.monotonic() > deadline:  # Agents outlive a restart.
+        if not job.agent or time.monotonic() > deadline:  # Only workers are restarted.
             break
         time.sleep(0.25)
     return False
@@ -102,7 +104,7 @@ def _job_at(trace: TraceFolder, job: Job) -> Job:
     if not again or job.seat is None:
         return job
     key, seat = f"{job.key}-{again}", f"{job.seat}-{again}"
-    return dataclasses.replace(job, key=key, seat=seat, restart_seat=None, may_replace=False)
+    return dataclasses.replace(job, key=key, seat=seat, agent=None, may_replace=False)
 
 
 def recording_folder(command: Sequence[str] = ()) -> str:
@@ -119,7 +121,7 @@ def recording_folder(command: Sequence[str] = ()) -> str:
             if os.path.isfile(trace.path) or (
                 any(not name.startswith(SCAFFOLD) for name in list_folder(trace.path))
                 and not gate.is_shut(trace.path)
-                and not _has(trace, here.restart_seat)
+                and not _has(trace, here.agent)
                 and not (_has_room(trace, here) or _is_running(trace, here))
             ):
                 continue
@@ -146,10 +148,10 @@ def _enter(
             if is_inside and not (_take_seat(trace, job) or _is_running(trace, job)):
                 _make(trace, upkeep, overwrite=overwrite, overwrite_hint=overwrite_hint)
                 os.mkdir(trace.job)
-                _claim(trace, job.seat)
-                _claim(trace, job.key)  # Last, as it lets the others in.
+                for name in (job.seat, job.key, job.agent):  # The key lets the others in.
+                    _claim(trace, name)
                 entry = Entry.MADE
-    _claim(trace, job.restart_seat)
+    _claim(trace, job.agent)
     _recordings[os.getpid(), trace.path] += 1
     if entry is Entry.JOINED and upkeep not in (Upkeep(), Upkeep.load(trace)):
         warn(f"this rank joins {trace.given}, whose sampling, limits and upload hold")

@@ -28,7 +28,7 @@ class Job:
     folder: str | None = None  # A name for its trace, if its ranks should agree on one.
     is_unique: bool = False  # No other launch can have this key.
     may_replace: bool = False  # A taken seat is its own if the job is still running.
-    restart_seat: str | None = None  # Taken only if its own agent has started this rank before.
+    agent: str | None = None  # What started it on this host, and outlives a restart of the ranks.
 
 
 def _hash(*parts: object) -> str:
@@ -86,7 +86,7 @@ def _torchrun_worker(command: Sequence[str]) -> Job | None:
         seat=_hash(key, _number("RANK")),
         folder=folder if is_elastic or _number("WORLD_SIZE") != 1 else None,
         may_replace=is_elastic and _number("GROUP_WORLD_SIZE") != 1,
-        restart_seat=_hash(run, agent, _number("LOCAL_RANK")),
+        agent=_hash(run, agent),
     )
 
 
@@ -151,7 +151,7 @@ def _torchrun_node(command: Sequence[str]) -> Job | None:
         return None
     key = _hash([options[name] for name in _TORCHRUN_OPTIONS], _values(*_ALLOCATION))
     is_static = options["rdzv_backend"] in ("", "static")
-    seat = _hash(key, options["node_rank"] or "0" if is_static else host.boot_id())
+    seat = _hash(key, (options["node_rank"] or "0") if is_static else host.host_name())
     return Job(key=key, seat=seat, folder=f"torchrun-{key[:8]}", may_replace=not is_static)
 
 

@@ -31,7 +31,7 @@ class Offset:
 
 
 def offsets(trace: "Trace") -> list[Offset]:
-    """Empty for a trace with one clock, and for imported files that name neither hosts nor ranks."""
+    """Empty for a trace with one clock, and for imports that name neither hosts nor ranks."""
     processes = trace.table("processes")
     boots, hosts, ranks = ({*processes[name].to_pylist()} for name in ("boot_id", "host", "rank"))
     if len(boots) < 2 and (None not in boots or max(len(hosts), len(ranks)) < 2):
