@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import partial
 from unittest import mock
 
 from tests.synthetic import gpu_kernel, new_writer
@@ -22,7 +23,7 @@ class Script:
             self.writer = FileWriter(trace, "program", ["r"], b"") if joins else new_writer(path)
 
     def _clock(self):
-        return mock.patch.object(host, "now", lambda: self.now)
+        return mock.patch.object(host, "now", partial(getattr, self, "now"))
 
     def emit(self, kind, key=None, **fields):
         with self._clock():

@@ -88,6 +88,25 @@ def test_all_of_a_real_capture_is_the_same_trace(tmp_path):
     assert part | {"logs": []} == whole | {"logs": []}
 
 
+@pytest.mark.parametrize("share", [0.3, 0.8])
+def test_no_cut_through_a_real_capture_parts_a_row_from_what_it_refers_to(tmp_path, share):
+    source = shutil.copytree(ROOT / "examples/h100-sync", tmp_path / "whole")
+    whole = all_rows(source)
+    starts = sorted(row["start_ns"] for row in whole["kernels"])
+    last_ns = max(row["start_ns"] + row["duration_ns"] for row in whole["processes"])
+    path, covered = dumped(source, (last_ns - starts[int(len(starts) * share)]) / S)
+    part = all_rows(path)
+    for table in ("kernels", "copies"):
+        ending = [r for r in whole[table] if r["start_ns"] + r["duration_ns"] >= covered.first_ns]
+        assert part[table] == ending
+    assert 0 < len(part["kernels"]) < len(starts)
+    spans = {row["span_id"] for row in part["spans"]} | {None}
+    assert {row["span_id"] for row in part["kernels"] + part["api_calls"]} <= spans
+    assert {row["parent_id"] for row in part["spans"]} <= spans
+    assert {*map(repr, part["api_calls"])} <= {*map(repr, whole["api_calls"])}
+    assert not part["losses"]
+
+
 def test_a_kernel_that_ends_in_the_time_brings_its_old_launch_and_spans(run):
     with run.span("outer"), run.span("inner"):
         finish = run.launch("long")
@@ -188,7 +207,7 @@ def test_a_dump_that_begins_and_ends_between_windows_shows_those_gaps(tmp_path):
         run.look_away(window)
         run.wait(9 * S)
     path, _ = dumped(run.path, 25)
-    assert rows(path, WINDOWS) == [(0,), (1,), (1,), (0,)]
+    assert rows(path, WINDOWS) == [(1,), (1,)]
     assert rows(path, "select duration_ns / 1e9 from pauses order by start_ns") == [
         (75,),
         (5,),

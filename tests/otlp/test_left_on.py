@@ -294,7 +294,7 @@ def test_sampled_work_is_not_passed_off_as_a_total(run, receiver):
 
 
 def test_each_host_sends_its_own_and_an_export_afterwards_the_rest(run, receiver):
-    elsewhere = mock.patch.object(host, "boot_id", lambda: "another-host")
+    elsewhere = mock.patch.object(host, "boot_id", return_value="another-host")
     with elsewhere:
         other = Script(run.path, joins=True)
     step(run, "here", S)

@@ -14,11 +14,13 @@ from warpforge._journal.bulk_writer import sealed_frames
 from warpforge._journal.columns import Events
 from warpforge._journal.layout import RAW, TraceFolder
 from warpforge._journal.writer import Value
+from warpforge._store import remnants
 from warpforge._store.dump import edges, waiting
 from warpforge._store.dump.cutting import Cutter, last_sign_of_life
 from warpforge._store.writer_projector import missing_segments
 
 _NEWEST = 4  # Among so many is the segment that is being written, whatever spares there are.
+_SPANS_BYTES = 1 << 20
 _LOOK_BEHIND = 2  # Segments before the cut that are always read.
 
 
@@ -177,28 +179,34 @@ class WriterCopy:
         number = len(holes.runs)
         for stretch in reversed(self._stretches):
             start, is_newest = self._start_of(stretch), stretch is self._stretches[0]
-            is_cut = stretch is not oldest or not is_whole
-            edge = edges.Edges(start if is_cut else 0, is_cut=is_cut)
             for spooled in reversed(stretch.numbers):
                 events = reader.read_finished(self._spool, self.slot, spooled, last=False).events
                 os.unlink(self._spool.segment(self.slot, spooled, RAW))
-                events = edge.clip(self._cutter.finish(events))
+                events = edges.beginning_at(
+                    self._cutter.finish(events), 0 if is_whole and stretch is oldest else start
+                )
                 if is_newest and spooled == stretch.numbers[-1]:
-                    events = edges.joined(events, self._older)
+                    events = edges.joined(self._older, events)
                 if is_newest and spooled == stretch.numbers[0]:
-                    events = self._ended(events, edge, remark)
+                    events = self._ended(events, remark)
                 _write(target, self.slot, number, events)
                 number += 1
             if not is_newest:
                 lost = stretch.expired_after
                 holes.add(expiry.Expired([[number, number]], lost, None if lost else 0))
                 number += 1
+        if len(self._stretches) > 1:  # These began before a hole and ended in it.
+            spans = expiry.load(self._source, self.slot).rows.get("spans", [])
+            holes.rows["spans"] = remnants.spans_reaching(
+                [], spans, [(self.first_ns, self.last_ns)], _SPANS_BYTES
+            )
         if holes.runs:
             holes.until_ns = self._start_of(self._stretches[0]) + self._offset
             expiry.save(target, self.slot, holes)
 
-    def _ended(self, events: Events, edge: edges.Edges, remark: str | None) -> Events:
+    def _ended(self, events: Events, remark: str | None) -> Events:
         if remark:
             row: dict[str, Value] = {"time": self._last, "source": "collector", "level": "info"}
             events = edges.joined(events, edges.spelt("log", [row | {"message": remark}]))
-        return edge.still_running(events, self._last) if self.is_running else events
+        end: dict[str, Value] = {"time": self._last, "status": -1, "ending": "running"}
+        return edges.joined(events, edges.spelt("end", [end])) if self.is_running else events
