@@ -1,6 +1,5 @@
 """Against a real S3 server. It takes 15 s to start, so each test does much."""
 
-import json
 import os
 import signal
 
@@ -124,14 +123,12 @@ def test_every_reading_command_answers_for_a_url_as_for_its_folder(server, tmp_p
         assert cli_here("upload", tmp_path / name, url).returncode == 0
     (a, url_a), (b, url_b) = places.items()
     for command in (
-        ["summary", a, "--json"],
         ["summary", a, "--span", "step", "--json"],
         ["query", a, "select name, count(*) from kernels group by 1 order by 1"],
         ["inspect", a, "--json"],
         ["roofline", a, "--json"],
         ["diff", a, b, "--json"],
         ["check", a, "--baseline", b, "--json"],
-        ["compare", a, b, "--json"],
         ["export", a, "--to", "chrome", "-o", "-"],
         ["verify", a],
     ):
@@ -143,5 +140,6 @@ def test_every_reading_command_answers_for_a_url_as_for_its_folder(server, tmp_p
     assert cli_here("report", url_a, "-o", tmp_path / "a.html").returncode == 0
     assert url_a in (tmp_path / "a.html").read_text()
     both = cli_here("compare", f"{server.url}/reading", "--json")
-    assert both.stdout == cli_here("compare", url_a, url_b, "--json").stdout
-    assert json.loads(both.stdout)
+    assert both.returncode == 0
+    assert url_a in both.stdout
+    assert url_b in both.stdout

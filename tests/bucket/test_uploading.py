@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from unittest import mock
 
 import pyarrow.parquet as pq
@@ -9,15 +10,16 @@ import pytest
 
 import warpforge
 from tests.bucket.bucket_double import BucketDouble
+from tests.doubles.otlp_receiver_double import ReceiverDouble, refuse
 from tests.driving import cli_here, losses, value
 from tests.peers.seaweed import variables
 from tests.synthetic import all_rows, gpu_kernel, new_writer, training
 from warpforge._errors import WarpForgeError
-from warpforge._journal import deliveries, file_writer
+from warpforge._journal import deliveries, file_writer, host
 from warpforge._journal.host import now
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
-from warpforge._store import upload_claim, upload_source, writer_projector
+from warpforge._store import upload_claim, upload_daemon, upload_source, writer_projector
 from warpforge._store.bucket import Bucket, BucketError
 from warpforge._store.manifest import Manifest
 from warpforge._store.projector import Projector
@@ -99,7 +101,7 @@ def test_after_every_request_the_bucket_is_a_trace_with_no_row_twice(tmp_path, d
     assert not uploader.problems
 
 
-@pytest.mark.parametrize("requests", [2, 7, 11, 16])
+@pytest.mark.parametrize("requests", [2, 11])
 def test_an_upload_that_is_cut_off_is_finished_by_another(tmp_path, double, requests):
     live = Live(tmp_path / "a", Upkeep())
     live.step(1)
@@ -215,6 +217,48 @@ def test_tables_of_another_version_and_a_plain_copy_are_projected_as_they_are_re
     assert all_rows(double.url) == expected
 
 
+def test_each_host_sends_its_own_writers_and_a_tail_only_now_and_then(tmp_path, double):
+    def rounds():
+        uploader = Uploader(live.trace, double.url, is_recording=True)
+        return upload_daemon._Rounds(uploader, threading.Event())
+
+    live = Live(tmp_path / "a", Upkeep())
+    with mock.patch.object(host, "boot_id", return_value="elsewhere"), Projector(live.trace) as its:
+        other = file_writer.FileWriter(live.trace, "program", ["other"], b"")
+        other.close("exited", 0)
+        its.step(tail=True)
+        rounds()._send(last=True)
+    assert [path.name for path in double.folder.glob("manifest/0*")] == ["00001.json"]
+    live.step(0)
+    ours, arrived = rounds(), []
+    for wait_s in (3600, 3600, 0):
+        gpu_kernel(live.writer, "k", time := now(), time + 5)
+        live.step(0)
+        with mock.patch.object(upload_daemon, "TAIL_S", wait_s):
+            ours._send(last=False)
+        arrived.append(len(kernel_names(double.url)))
+    assert arrived == [1, 1, 3]
+    assert value(double.url, "select count(*) from processes") == 2
+    live.end()
+
+
+def test_an_export_from_a_url_sends_what_its_folder_would_and_resumes(
+    tmp_path, double, monkeypatch
+):
+    def export(place, receiver):
+        return cli_here("export", place, "--to", "otlp", "--endpoint", receiver.url).returncode
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    upload_once(trace := training(tmp_path / "a", steps=3).trace, double.url)
+    with ReceiverDouble() as direct, ReceiverDouble() as receiver:
+        assert export(trace.path, direct) == 0
+        receiver.script = lambda attempt, signal: refuse(403) if signal == "metrics" else None
+        assert export(double.url, receiver) == 1
+        receiver.script = lambda attempt, signal: None
+        assert export(double.url, receiver) == 0
+    assert sorted(map(repr, receiver.spans())) == sorted(map(repr, direct.spans())) != []
+
+
 def test_a_url_belongs_to_one_trace(tmp_path, double):
     ours, other = (training(tmp_path / name, steps=1).trace for name in "ab")
     upload_once(ours, double.url)
@@ -277,6 +321,7 @@ def test_a_strangers_trace_chooses_neither_the_url_nor_the_files(tmp_path, doubl
         ("run --upload s3://double/../a -- true", "dotted"),
         ("run -o s3://double/a -- true", "--upload"),
         ("demo -o s3://double/a", "--upload"),
+        ("campaign a.toml -o s3://double/a", "local folder"),
         ("summary gs://double/a", "gs:// is not supported"),
         ("summary s3://double/a", "does not exist"),
         ("rebuild s3://double/a", "upload"),

@@ -20,7 +20,7 @@ TracePath = Annotated[
 ]
 
 
-def _local(folder: str | None) -> str | None:
+def local_folder(folder: str | None) -> str | None:
     if is_url(folder):
         raise WarpForgeError(
             "-o needs a local folder, and not a URL: `warpforge run --upload URL` copies that to "
@@ -35,7 +35,7 @@ Output = Annotated[
         "-o",
         "--output",
         metavar="DIR",
-        callback=_local,
+        callback=local_folder,
         help="The trace's folder; by default, a new one in runs/.",
     ),
 ]

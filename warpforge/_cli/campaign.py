@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from warpforge._cli.arguments import local_folder
 from warpforge._cli.compare import AsJson, show
 from warpforge._cli.terminal import say
 
@@ -11,7 +12,10 @@ from warpforge._cli.terminal import say
 def campaign(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The campaign's TOML file.")],
     output: Annotated[
-        str, typer.Option("-o", "--output", metavar="DIR", help="The folder for the runs.")
+        str,
+        typer.Option(
+            "-o", "--output", metavar="DIR", callback=local_folder, help="The folder for the runs."
+        ),
     ],
     platform: Annotated[
         str | None,

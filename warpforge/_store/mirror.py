@@ -238,7 +238,9 @@ class Mirror:
                 os.unlink(manifest_path(self.folder.path, slot))
             elif tables and manifest.checkpoint_sha256:
                 self._get_checkpoint(slot, manifest)
-        if tables:
+        if not tables:  # For `export --only-slow`. With tables, the copy would pass for a ring.
+            names += ["journal/upkeep.json"]
+        else:
             names += ["manifest/empty.json"]
             names += self._part_names(
                 {slot for slot, each in zip(slots, segments, strict=True) if not each}

@@ -91,6 +91,8 @@ class Uploader:
             names = (f"{table}/{parts.EMPTY_PART}" for table in empty)
             list(self._pool.map(bucket.write, names, empty.values()))
             bucket.write("manifest/empty.json", hashes)
+        with contextlib.suppress(OSError):
+            bucket.write("journal/upkeep.json", read_own(self.trace, "journal/upkeep.json"))
         bucket.write("warpforge.json", read_own(self.trace, "warpforge.json"))
         self._is_begun = True
 
