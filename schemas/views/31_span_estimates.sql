@@ -40,7 +40,9 @@ named as (
         avg(coalesce(launches, 0)) filter (is_whole) as mean_kernels,
         (avg(coalesce(time_ns, 0)) filter (is_whole))::bigint as mean_gpu_ns
     from (
-        select *, state <> 'open' and span_id not in (select span_id from partial_spans) as is_whole
+        -- Most spans of a sampled run are partial, and are not put in a set.
+        select *, state <> 'open' and coalesce(gpu_seen, 'full') = 'full'
+            and span_id not in (select span_id from partial_spans where gpu_seen = 'full') as is_whole
         from spans
     )
     left join (

@@ -53,12 +53,15 @@ def sampling(rows: list[Row]) -> Iterator[str]:
         yield f"So few windows may not be typical: {_shorter_windows(row)}."
 
 
-def expiry(rows: list[Row]) -> Iterator[str]:
+def expiry(rows: list[Row], losses: list[Row]) -> Iterator[str]:
+    """What a dump leaves out is no loss."""
     if expired := [row["expired_ns"] for row in rows if row["expired_ns"]]:
         how_long = duration(max(expired))
         if len(expired) > 1:
             how_long = f"up to {how_long} of each of {len(expired):,} processes"
-        yield f"The ring has dropped {how_long}, which is neither idle time nor in any total."
+        is_ring = any(loss["reason"] == "expired" for loss in losses)
+        who = "The ring has dropped" if is_ring else "This dump leaves out"
+        yield f"{who} {how_long}, which is neither idle time nor in any total."
 
 
 def attachment(rows: list[Row]) -> Iterator[str]:

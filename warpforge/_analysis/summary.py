@@ -110,7 +110,7 @@ def _why_no_gpu_work(summary: Summary, *, observed: bool, runtime: str) -> str:
     if words := no_window(summary["coverage"]):
         return words
     if any(row["expired_ns"] for row in summary["coverage"]):
-        return "none was launched in the time that the ring has kept"
+        return "none was launched in the time that was kept"
     if summary["pauses"]:
         return "none was launched while recording was on, and it was paused for part of the run"
     if observed:

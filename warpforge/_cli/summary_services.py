@@ -78,7 +78,8 @@ def left_out(summary: Summary) -> Iterator[Text]:
     """What the times do not cover."""
     rows = summary["coverage"]
     if not summary["part"]:
-        yield from map(plain, (*coverage_words.sampling(rows), *coverage_words.expiry(rows)))
+        yield from map(plain, coverage_words.sampling(rows))
+        yield from map(plain, coverage_words.expiry(rows, summary["losses"]))
     elif rows or summary["partial_spans"]:
         yield plain("The run has gaps. Totals for a part of it are as seen, and not scaled.")
     yield from (plain(words, "yellow") for words in coverage_words.attachment(rows))

@@ -11,7 +11,7 @@ _AS_ZERO = "the GPU's load is unknown, and drawn as 0"
 LOOKS = [
     looks.look("pause", "Paused", detail="the GPU's work was not recorded"),
     looks.look("pause", "Between windows", detail=f"launches were not sampled; {_AS_ZERO}"),
-    looks.look("pause", "Expired", detail=f"a ring has dropped this stretch; {_AS_ZERO}"),
+    looks.look("pause", "Expired", detail=f"a ring or a dump left this out; {_AS_ZERO}"),
     looks.look("pause", "Earlier work", detail=f"what ran was launched unseen; {_AS_ZERO}"),
 ]
 _GAPS = """
