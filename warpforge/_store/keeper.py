@@ -1,7 +1,8 @@
 """The process that keeps a ring within its limits, however far behind the projector is.
 
 Every recording has one. One of them leads, and does the work for the whole trace, and the
-rest stand by. It outlives its recording for as long as a writer of its host does, and projects too.
+rest stand by. It outlives its recording for as long as its program or a writer of its host does,
+and then projects too.
 """
 
 import contextlib
@@ -11,9 +12,10 @@ import threading
 import time
 
 from warpforge import _threads
+from warpforge._diagnostics import debug
 from warpforge._errors import WarpForgeError
-from warpforge._journal import liveness, locks
-from warpforge._journal.layout import TraceFolder
+from warpforge._journal import host, liveness, locks
+from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
 from warpforge._store.ring import Ring
@@ -28,6 +30,22 @@ def start(trace: TraceFolder) -> None:
     """If the trace is a ring. Only a process that records into it may call this."""
     if trace.path not in _started and Upkeep.load(trace).is_ring:
         _started[trace.path] = Sidecar(__name__, trace.path, heard=True), time.monotonic()
+
+
+def _identity(pid: str) -> str | None:
+    """Of a running process. Its start time tells it from a later one with the same pid."""
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()
+        return None if fields[0] == b"Z" else f"{host.boot_id()}-{int(fields[19])}-{pid}"
+    return None
+
+
+def watch(trace: TraceFolder, pid: int) -> None:
+    """Stay for this program too, which may have no writer yet, or be between two."""
+    if is_started(trace) and (name := _identity(str(pid))):
+        with contextlib.suppress(OSError):
+            os.makedirs(folder := os.path.join(trace.journal, "programs"), exist_ok=True)
+            os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o666))
 
 
 def is_started(trace: TraceFolder) -> bool:
@@ -89,7 +107,8 @@ class _Keeping:
                     if lead.term is not None:
                         self._ring = self._ring or Ring(self._trace, self._upkeep)
                         rest_s = self._ring.tend()
-                except OSError:
+                except Exception as error:
+                    debug("the ring could not be tended", error=error)
                     self._ring = None  # What it remembers may not have reached the disk.
         finally:
             self._ring = None
@@ -110,7 +129,11 @@ class _Keeping:
         self._threads[0].join(30)
 
 
-def _has_local_writer(trace: TraceFolder) -> bool:
+def _is_recorded_here(trace: TraceFolder) -> bool:
+    programs = list_folder(os.path.join(trace.journal, "programs"))
+    ours = (name for name in programs if name.startswith(host.boot_id()))
+    if any(name == _identity(name.rpartition("-")[2]) for name in ours):
+        return True
     return any(map(trace.is_alive, liveness.home_slots(trace)))
 
 
@@ -118,12 +141,12 @@ def _outlive(trace: TraceFolder) -> None:
     """One keeper on each host does."""
     from warpforge._store.projector import project
 
-    if locks.acquire(f"{Lead(trace).lock_path}-outliving", wait_s=1) is None:
+    if locks.acquire(os.path.join(trace.journal, f"outliving-{host.boot_id()}"), wait_s=1) is None:
         return
 
     def have_ended(wait_s: float) -> bool:
         time.sleep(wait_s)
-        return not _has_local_writer(trace)
+        return not _is_recorded_here(trace)
 
     project(trace, have_ended)
 
@@ -139,7 +162,7 @@ def main(path: str) -> None:
     keeping = _Keeping(trace, upkeep := Upkeep.load(trace))
     was_asked = bool(os.read(0, 1))
     with contextlib.suppress(OSError, WarpForgeError):
-        stays = not was_asked or _has_local_writer(trace)
+        stays = not was_asked or _is_recorded_here(trace)
         if stays:
             _close(1, *[2] * was_asked)  # Whoever reads what the recording printed must not wait.
             _outlive(trace)

@@ -5,10 +5,7 @@ away whatever the records name, so a kill at any point leaves only files for the
 """
 
 import contextlib
-import ctypes
 import os
-import shutil
-import sys
 import time
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -17,10 +14,12 @@ from warpforge._diagnostics import debug
 from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import claims, deliveries, expiry, host, liveness, locks
 from warpforge._journal.expiry import Expired
-from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
 from warpforge._store.manifest import Manifest, manifest_path
+from warpforge._store.part_files import part_path
 from warpforge._store.ring_order import Surroundings, to_drop
+from warpforge._store.ring_removal import forget, leave_tombstone, remove
 from warpforge._store.ring_survey import File, Survey, Unit, WriterFiles, units_of
 
 if TYPE_CHECKING:
@@ -34,37 +33,6 @@ _OVERFULL_S = 3.0
 _ABANDONED_DRAFT_NS = 60 * 10**9
 _MOST_RETIRING = 256  # In one round, as each holds a descriptor.
 _MOST_ROW_BYTES = 512 << 10  # In each record of expiry.
-
-
-def _remove(files: list[File]) -> None:
-    for file in files:
-        with contextlib.suppress(OSError):
-            os.unlink(file.path)
-
-
-def _leave_tombstone(folder: str) -> None:
-    """Swap a retired writer's folder for an empty file, with no instant in which its slot is free.
-
-    Where the file system cannot, as NFS cannot, the empty folder stays.
-    """
-    draft = os.path.join(os.path.dirname(folder), ".retired.tmp")
-    with contextlib.suppress(OSError, AttributeError):
-        if sys.platform == "linux":
-            shutil.rmtree(draft, ignore_errors=True)
-            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666))
-            here, exchange = -100, 2
-            ctypes.CDLL(None).renameat2(
-                here, os.fsencode(draft), here, os.fsencode(folder), exchange
-            )
-            shutil.rmtree(draft) if os.path.isdir(draft) else os.unlink(draft)
-
-
-def _forget(trace: TraceFolder, slot: int) -> None:
-    """Remove the notes that others keep about a retired writer."""
-    for kind, name in (("deliveries", str(slot)), ("hosts", f"{slot:05d}")):
-        for folder in list_folder(trace.join("journal", kind)):
-            with contextlib.suppress(OSError):
-                os.unlink(trace.join("journal", kind, folder, name))
 
 
 class Ring:
@@ -240,8 +208,11 @@ class Ring:
 
     def _drop(self, slot: int, dropped: list[Unit], owed: dict[str, int]) -> None:
         expired, manifest = self._with(slot, dropped, owed), self._manifests[slot][1]
-        spans = self._trace.join("spans", "")
-        paths = [f.path for unit in dropped for f in unit.files if f.path.startswith(spans)]
+        paths = [
+            part_path(self._trace.path, "spans", slot, part.number)
+            for part in manifest.without(self._expired[slot]).final_parts()
+            if part.table == "spans" and expired.covers(part.first_segment, part.last_segment)
+        ]
         if (held := self._expired[slot].rows.get("spans", [])) or paths:
             from warpforge._store import remnants
 
@@ -302,12 +273,12 @@ class Ring:
             self._expired.pop(slot, None)
             self._manifests.pop(slot, None)
             groups = (*files.parts.values(), *files.segments.values(), files.others)
-            _remove(gone := [file for group in groups for file in group])
+            remove(gone := [file for group in groups for file in group])
             freed += sum(file.size_bytes for file in gone)
             if files.folder and slot not in self._buried:
                 self._buried.add(slot)
-                _leave_tombstone(files.folder.path)
-                _forget(self._trace, slot)
+                leave_tombstone(files.folder.path)
+                forget(self._trace, slot)
         return freed
 
     def _sweep_writer(self, slot: int, files: WriterFiles) -> int:
@@ -320,12 +291,12 @@ class Ring:
             gone += [file for n in doubtful if n not in kept for file in files.parts.pop(n)]
         for number in [number for number in files.segments if number in expired]:
             gone += files.segments.pop(number)
-        _remove(gone)
+        remove(gone)
         return sum(file.size_bytes for file in gone)
 
     def _do_chores(self, survey: Survey) -> None:
         abandoned_ns = time.time_ns() - _ABANDONED_DRAFT_NS
-        _remove([draft for draft in survey.drafts if draft.changed_ns < abandoned_ns])
+        remove([draft for draft in survey.drafts if draft.changed_ns < abandoned_ns])
         if not self._has_news:
             return
         for slot, (_, manifest) in self._manifests.items():
