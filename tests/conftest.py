@@ -20,6 +20,7 @@ settings.load_profile("repeatable")
 
 _PRELUDE = "import os, signal, sys, threading, time\n"
 _LONGEST = {"test_native_code.py", "test_peers.py", "test_installing.py", "torch_attribution"}
+_LONGEST |= {"test_answers.py"}
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ from typing import Protocol
 from sqlglot import exp
 
 from warpforge._spark.refusal import only, refusal
-from warpforge._spark.scalars import INTEGERS, Writer, as_text, constant, middle
+from warpforge._spark.spelling import INTEGERS, Writer, as_text, constant, middle
 
 
 class WindowWriter(Writer, Protocol):
@@ -107,25 +107,26 @@ class _Call:
 
 
 def _collected(call: _Call, over: str) -> str:
-    out, parent = call.out, call.whole.parent
-    if over or not (call.order or isinstance(parent, exp.ArraySort)):
-        raise refusal(call.whole, "a list needs an order, and no window")
-    if isinstance(call.node, exp.GroupConcat) and call.order:
-        value = call.kept(as_text(out, call.argument))
+    """Each value is boxed behind its sort keys, which also keeps a null."""
+    out, joins = call.out, isinstance(call.node, exp.GroupConcat)
+    if over or not (call.order or isinstance(call.whole.parent, exp.ArraySort)):
+        raise refusal(call.whole, "it needs an `order by` of its own, and no window")
+    keys = call.order.expressions if call.order else []
+    descends = {bool(key.args.get("desc")) for key in keys}
+    if len(descends) > 1:
+        raise refusal(call.whole, "its keys must all rise or all fall")
+    fields = []
+    for key in keys:
+        test = "is null" if bool(key.args["nulls_first"]) in descends else "is not null"
+        fields += [f"{out.write(key.this)} {test}", out.write(key.this)]
+    value = as_text(out, call.argument) if joins else out.write(call.argument)
+    box = call.kept(f"struct({', '.join([*fields, f'{value} as v'])})")
+    boxes = f"collect_{'set' if call.distinct else 'list'}({box})"
+    values = f"sort_array({boxes}, {True not in descends}).v"
+    if joins:
         separator = out.write(call.node.args.get("separator") or exp.Literal.string(","))
-        order = _ordering(out, call.order)
-        if call.distinct:
-            if out.type_of(call.argument) != "VARCHAR":
-                raise refusal(call.whole)
-            order = "order by " + sort_key(value, call.order.expressions[0])
-        return f"listagg({call.distinct}{value}, {separator}) within group ({order})"
-    if call.order:
-        key, *others = call.order.expressions
-        if others or key.this != call.argument or key.args.get("desc") or key.args["nulls_first"]:
-            raise refusal(call.whole, "a list can only be in the order of its own values")
-    boxed = call.kept(f"named_struct('v', {out.write(call.argument)})")  # Or nulls would be lost.
-    values = f"array_sort(transform(collect_list({call.distinct}{boxed}), box -> box.v))"
-    return f"if(count({boxed}) > 0, {values}, null)"
+        return f"if(count({call.value}) > 0, array_join({values}, {separator}), null)"
+    return f"if(count({box}) > 0, {values}, null)"
 
 
 def aggregate(out: Writer, node: exp.Expr, over: str = "") -> str:

@@ -83,7 +83,8 @@ def _spell_out_groups(select: exp.Select) -> None:
 def _resolve_aliases(select: exp.Select, resolver: Resolver) -> None:
     """sqlglot leaves a name bare where it may be an alias. DuckDB's rules decide here."""
     group = select.args.get("group")
-    for clause in filter(None, map(select.args.get, ("having", "qualify", "order", "distinct"))):
+    clauses = ("having", "qualify", "order", "distinct")
+    for clause in [select.args[each] for each in clauses if select.args.get(each)]:
         for column in list(walk_here(clause)):
             if not isinstance(column, exp.Column) or column.table:
                 continue
@@ -95,6 +96,8 @@ def _resolve_aliases(select: exp.Select, resolver: Resolver) -> None:
                 alias_first = not inside and not (group and own in group.expressions)
             else:
                 whole = column.parent
+                while isinstance(whole, exp.Paren):
+                    whole = whole.parent
                 alias_first = whole is not None and (
                     whole.parent is clause and clause.key != "qualify"
                 )
@@ -111,7 +114,7 @@ class Binder:
         """`schema_of` raises for a name that is no table or view."""
         self._schema_of = schema_of
         self._columns: dict[str, object] = {}
-        self._types: dict[str, str] = {}
+        self._types: dict[str, list[str]] = {}
         self._database = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -134,8 +137,9 @@ class Binder:
             tree = self._parse(sql)
             for name in stored_names(tree):
                 self._create(name)
-            schema = self._database.sql(sql).limit(0).to_arrow_table().schema
-            return self._qualify(tree), schema
+            result = self._database.sql(sql)
+            types = result.limit(0).to_arrow_table().schema.types  # It renames a repeated column.
+            return self._qualify(tree), pa.schema(zip(result.columns, types, strict=True))
         except duckdb.Error as error:
             message = " ".join(str(error).partition("\n\nLINE ")[0].split())
             raise WarpForgeError(f"bad SQL: {message}") from error
@@ -175,7 +179,11 @@ class Binder:
         schema = MappingSchema(self._columns, dialect="duckdb")
         for select in tree.find_all(exp.Select):
             _inline_windows(select)
+        as_of = [j for j in tree.find_all(exp.Join) if j.method == "ASOF" and j.args.get("using")]
         tree = qualify(tree, dialect="duckdb", schema=schema, quote_identifiers=False)
+        for join in as_of:  # sqlglot has made an equality of the last column too.
+            last = list(join.args["on"].find_all(exp.EQ, bfs=False))[-1]
+            last.replace(exp.GTE(this=last.this, expression=last.expression))
         for scope in traverse_scope(tree):
             if isinstance(select := scope.expression, exp.Select):  # type: ignore[assignment]
                 _spell_out_groups(select)
@@ -190,8 +198,15 @@ class Binder:
         kept = ("from_", "joins", "group") if aggregates(node) else ("from_", "joins")
         for name in kept:
             probe.set(name, copy.deepcopy(select.args.get(name)))
-        sql = probe.sql("duckdb", copy=False, identify=True, comments=False)
-        around: exp.Expr | None = select
+        return self._types_at(select, probe)[0]
+
+    def types_of(self, query: exp.Expr) -> list[str]:
+        """Of its columns."""
+        return self._types_at(query.parent or query, query)
+
+    def _types_at(self, place: exp.Expr, query: exp.Expr) -> list[str]:
+        sql = query.sql("duckdb", identify=True, comments=False)
+        around: exp.Expr | None = place
         while around is not None:  # Each `with` that it can see, from the innermost.
             visible = around.ctes if isinstance(around, exp.Query) else []
             if isinstance(around, exp.CTE) and around.parent and around.parent.parent:
@@ -204,10 +219,11 @@ class Binder:
             around = around.parent
         if sql not in self._types:
             try:
-                self._types[sql] = str(self._database.sql(sql).types[0]).upper()
+                types = self._database.sql(sql).types
             except duckdb.Error as error:
-                raise refusal(node, "its type depends on an outer query") from error
-        return re.sub(r'\(.*\)|"', "", self._types[sql])
+                raise refusal(query, "its types depend on an outer query") from error
+            self._types[sql] = [re.sub(r'\(.*\)|"', "", str(each).upper()) for each in types]
+        return self._types[sql]
 
 
 def stored_names(tree: exp.Expr) -> list[str]:

@@ -45,23 +45,22 @@ def _run(
             sources.small("runs", runs)
         if plan.steps:
             sources.look_ups()
-        try:
-            for step in plan.steps:
-                rows = spark.sql(step.sql)
-                (rows.persist() if step.name in plan.kept else rows).createOrReplaceTempView(
-                    step.name
-                )
-            result = spark.sql(plan.sql)
-            return result.toDF(*(f"c{index}" for index in range(len(plan.schema)))).toArrow()
-        finally:
-            spark.catalog.clearCache()
+        for step in plan.steps:
+            rows = spark.sql(step.sql)
+            if step.name in plan.kept:  # A cache would keep its plan, and plans would multiply.
+                is_durable = spark.sparkContext.getCheckpointDir() is not None
+                rows = rows.checkpoint() if is_durable else rows.localCheckpoint(eager=False)
+            rows.createOrReplaceTempView(step.name)
+        names = (f"c{index}" for index in range(len(plan.schema)))  # The user's may repeat.
+        return spark.sql(plan.sql).toDF(*names).toArrow()
 
 
 def _as_duckdb_gives(result: pa.Table, schema: pa.Schema) -> pa.Table:
     columns = []
     for column, field in zip(result.columns, schema, strict=True):
         try:
-            columns.append(column.cast(field.type))
+            is_null = pa.types.is_null(field.type)
+            columns.append(pa.nulls(len(column)) if is_null else column.cast(field.type))
         except pa.ArrowException as error:
             raise WarpForgeError(
                 f"Spark gives {field.name!r} as {column.type}, which does not fit DuckDB's "
@@ -79,4 +78,5 @@ def stream(catalogue: Catalogue, sql: str, master: str | None) -> Iterator[pa.Re
     runs = runs_table(catalogue) if catalogue.is_fleet else None
     planned = plan(sql, None if runs is None else runs.schema)
     _require("pyspark")
+    _require("pandas")
     yield _as_duckdb_gives(_run(catalogue, sql, planned, runs, master), planned.schema).to_reader()

@@ -13,6 +13,7 @@ _ESCAPES = {r"\s": r"[\t\n\f\r ]", r"\S": r"[^\t\n\f\r ]"}
 _WORD = "[0-9A-Za-z_]"
 # Java's own boundary counts the letters of every alphabet, before version 19.
 _BOUNDARY = f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))"
+_WIDTHLESS = ("^", "$", r"\A", r"\z", r"\b")
 _FLAGS = {"i": "iu", "s": "s", "c": "", "g": ""}
 
 
@@ -58,6 +59,19 @@ def java_pattern(pattern: str, options: str = "") -> str:
         out.append(token)
     # With `d`, only \n ends a line.
     return f"(?d{''.join(_FLAGS[option] for option in options)})(?:{''.join(out)})"
+
+
+def can_be_empty(pattern: str) -> bool:
+    """Whether it matches an empty text, judged by its shape: each letter or class becomes `x`."""
+    shape = ""
+    for token in _TOKEN.findall(re.sub(r"(?<!\\)\{(0(,\d*)?)\}", "*", pattern)):
+        if token.startswith("("):
+            shape += "" if token.endswith(")") else "("
+        else:
+            shape += token if token in (")", "|", "*", "?") else "" if token in _WIDTHLESS else "x"
+    return (
+        re.fullmatch(re.sub(r"[*?]+", "?", re.sub(r"(^|[(|])[*?]+", r"\1", shape)), "") is not None
+    )
 
 
 def java_replacement(replacement: str, shift: int = 0) -> str:

@@ -15,7 +15,7 @@ from warpforge._schema.tables import TABLES, views
 from warpforge._spark.binding import Binder, stored_names
 from warpforge._spark.queries import RUN, Translator
 from warpforge._spark.refusal import refusal
-from warpforge._spark.scalars import name
+from warpforge._spark.spelling import name
 from warpforge._store.arrays import arrow_schema
 from warpforge._store.fleet.catalogue import PARTITION_COLUMNS
 from warpforge._store.relations import Relations
@@ -36,13 +36,8 @@ VIEWS = (
     "steps",
     "stragglers",
 )
-# What says the host of a view's row, in order of preference: a column, and where to look it up.
-_HOST_KEYS = {
-    "process_id": ("_hosts", "process_id", "v.process_id"),
-    "device": ("_v_devices", "device", "v.device"),
-    "kernel_id": ("_hosts", "process_id", "shiftright(v.kernel_id, 38)"),
-    "span_id": ("_hosts", "process_id", "shiftright(v.span_id, 38)"),
-}
+# The process of a view's row, and so its host, from the first of these columns that it has.
+_PROCESS_FROM = {"process_id": "v.process_id", "kernel_id": "shiftright(v.kernel_id, 38)"}
 
 
 @dataclass(frozen=True)
@@ -153,12 +148,10 @@ class _Planner:
         if self._runs is not None:
             source += f" join _runs as r using ({RUN})"
             added = {"run": "r.run", "commit": "r.commit", "host": "r.only_host"}
-            if key := next((each for each in _HOST_KEYS if each in own), None):
-                table, column, value = _HOST_KEYS[key]
-                if key == "device":
-                    self._define("devices")
-                    self._view_words |= {"device", "host"}
-                source += f" left join {table} as h on h.{RUN} = r.{RUN} and h.{column} = {value}"
+            if process := next((sql for key, sql in _PROCESS_FROM.items() if key in own), None):
+                source += (
+                    f" left join _hosts as h on h.{RUN} = r.{RUN} and h.process_id = {process}"
+                )
                 added["host"] = "coalesce(r.only_host, h.host)"
             columns += [f"{added[each]} as {name(each)}" for each in added if each not in own]
         self._plan.steps.append(Step(view, f"select {', '.join(columns)} from {source}"))

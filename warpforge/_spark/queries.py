@@ -6,15 +6,18 @@ every join, group and window then takes as one more key.
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable
 
 from sqlglot import exp
 
 from warpforge._spark import aggregates
-from warpforge._spark.binding import Binder, has, is_aggregate, walk_here
+from warpforge._spark.as_of import as_of
+from warpforge._spark.binding import Binder, has, is_aggregate
 from warpforge._spark.binding import aggregates as has_aggregate
 from warpforge._spark.refusal import only, refusal
-from warpforge._spark.scalars import name, scalar
+from warpforge._spark.scalars import scalar
+from warpforge._spark.spelling import name
 
 RUN = "_run"
 _NEVER_NULL = ("process_id", "kernel_id")  # Where the views look them up.
@@ -47,10 +50,21 @@ class Translator:
             return f"with {', '.join(ctes)} {body}"
         return body
 
+    def _check_types(self, node: exp.SetOperation) -> None:
+        """Given both, DuckDB makes text of the numbers, and Spark numbers of the text."""
+        kinds: defaultdict[str | int, set[str]] = defaultdict(set)
+        for side in (node.left, node.right):
+            for index, kind in enumerate(self.binder.types_of(side)):
+                kinds[_names(side)[index] if node.args.get("by_name") else index].add(kind)
+        if any("VARCHAR" in each and each - {"VARCHAR", "NULL"} for each in kinds.values()):
+            raise refusal(node, "a column is text on one side only")
+
     def _combined(self, node: exp.SetOperation) -> str:
         only(node, "this", "expression", "distinct", "by_name", "with_", "order", "limit", "offset")
         sides = [f"({self.query(side)})" for side in (node.left, node.right)]
         names = _names(node)
+        if not self.per_run:
+            self._check_types(node)
         if node.args.get("by_name"):
             for index, side in enumerate((node.left, node.right)):
                 values = [name(each) if each in _names(side) else "null" for each in names]
@@ -139,7 +153,7 @@ class _Select:
 
     def write(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Window):
-            return aggregates.window(self, node, [self._named(self._run, 0)] * self._per_run)
+            return aggregates.window(self, node, [self._named(self._run, 0)] if self._run else [])
         if self._above and self._is_total and has_aggregate(node):
             if not is_aggregate(node) and not isinstance(node, exp.Filter):
                 return scalar(self, node)
@@ -221,7 +235,8 @@ class _Select:
             only(join, "this", "on", "side", "kind", "method")
             alias, on = name(join.this.alias), join.args.get("on")
             if join.method == "ASOF":
-                sql = self._as_of(sql, visible, join)
+                runs = [(self._run, f"{alias}.{RUN}")] * self._per_run
+                sql = as_of(self, join, sql, visible, self._source(join.this), runs)
             elif join.method and not (join.method == "NATURAL" and on):
                 raise refusal(join)
             else:
@@ -234,54 +249,6 @@ class _Select:
             if join.kind not in ("SEMI", "ANTI"):
                 visible.append(alias)
         return sql
-
-    def _as_of(self, left: str, visible: list[str], join: exp.Join) -> str:
-        """Both sides in one sort, in which each left row takes the last right row before it.
-
-        Each source comes out as a struct with its name, so `source.column` still means the same.
-        """
-        alias, on = name(join.this.alias), join.args["on"].unnest()
-        if join.side not in ("", "LEFT") or join.kind not in ("", "INNER", "OUTER"):
-            raise refusal(join)
-        keys, times = [(self._run, f"{alias}.{RUN}")] * self._per_run, []
-        for test in on.flatten() if isinstance(on, exp.And) else [on]:
-            if not isinstance(test, exp.EQ | exp.GT | exp.GTE | exp.LT | exp.LTE):
-                raise refusal(join)
-            sides = test.this, test.expression
-            is_right = [
-                {
-                    each.table == join.this.alias
-                    for each in walk_here(side)
-                    if isinstance(each, exp.Column)
-                }
-                for side in sides
-            ]
-            if is_right not in ([{False}, {True}], [{True}, {False}]):
-                raise refusal(join)
-            swapped = is_right[0] == {True}
-            pair = self.write(sides[swapped]), self.write(sides[not swapped])
-            if isinstance(test, exp.EQ):
-                keys.append(pair)
-            else:
-                times.append(pair)
-                direction = "asc" if isinstance(test, exp.GT | exp.GTE) != swapped else "desc"
-                ties = "asc" if isinstance(test, exp.GTE | exp.LTE) else "desc"
-        pairs = keys + times
-        columns = [f"_k{index}" for index in range(len(pairs))]
-        lefts = [f"struct({each}.*) as {each}" for each in visible] + [f"null as {alias}"]
-        lefts += [f"{pair[0]} as {column}" for pair, column in zip(pairs, columns, strict=True)]
-        rights = ["null"] * len(visible) + [f"struct({alias}.*)"] + [pair[1] for pair in pairs]
-        known = " and ".join(f"{pair[1]} is not null" for pair in pairs)
-        both = (
-            f"select {', '.join(lefts)}, true as _left from {left} union all "
-            f"select {', '.join(rights)}, false from {self._source(join.this)} where {known}"
-        )
-        over = f"partition by {', '.join(columns[:-1])} " if keys else ""
-        over += f"order by {columns[-1]} {direction} nulls first, _left {ties}"
-        last = f"last({alias}, true) over ({over} rows unbounded preceding) as {alias}"
-        matched = "" if join.side else f" and {alias} is not null"
-        rows = f"select {', '.join(visible)}, {last}, _left from ({both})"
-        return f"(select * from ({rows}) where _left{matched})"
 
     def _group_key(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
@@ -335,7 +302,7 @@ class _Select:
         test = self.write(qualify.this) if qualify else ""
         if one_of:
             if qualify or any(each.is_int for each in one_of.expressions):
-                raise refusal(distinct)
+                raise refusal(node.args["distinct"])
             by = ", ".join([*map(self.write, one_of.expressions), *values[-1:] * self._per_run])
             test = (
                 self.window(f"row_number() over (partition by {by} order by {order or 0})") + " = 1"

@@ -2,58 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import Protocol
 
 from sqlglot import exp
 
-from warpforge._spark.patterns import java_pattern, java_replacement
+from warpforge._spark import texts
 from warpforge._spark.refusal import only, refusal
+from warpforge._spark.spelling import INTEGERS, Writer, as_text, constant, middle, text
 
-INTEGERS = {
-    "TINYINT": "tinyint",
-    "SMALLINT": "smallint",
-    "INTEGER": "int",
-    "BIGINT": "bigint",
-    "HUGEINT": "decimal(38, 0)",
-}
 _WHOLE_DOUBLES = "4503599627370496D"  # From here up, a double has no fraction.
-
-
-class Writer(Protocol):
-    def write(self, node: exp.Expr) -> str: ...
-    def type_of(self, node: exp.Expr) -> str: ...
-
-
-def text(value: str) -> str:
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
-def name(value: str) -> str:
-    return "`" + value.replace("`", "``") + "`"
-
-
-def constant(node: exp.Expr | None, default: str = "") -> str:
-    if node is None:
-        return default
-    if isinstance(node, exp.Neg) and node.this.is_number:
-        return f"-{node.this.name}"
-    if not isinstance(node, exp.Literal):
-        raise refusal(node, "only a constant can stand there")
-    return node.name
-
-
-def as_text(out: Writer, node: exp.Expr) -> str:
-    kind = out.type_of(node)
-    if kind not in (*INTEGERS, "VARCHAR", "BOOLEAN", "NULL"):
-        raise refusal(node, f"Spark would spell a {kind} another way")
-    return f"cast({out.write(node)} as string)"
-
-
-def middle(element: Callable[[str], str], count: str, fraction: str = "0.5") -> str:
-    """The interpolated quantile of `count` sorted values. `element` counts from 1."""
-    position = f"(({count} - 1) * double({fraction}) + 1)"
-    low, high = (f"double({element(f'int({each}({position}))')})" for each in ("floor", "ceil"))
-    return f"({low} + ({high} - {low}) * ({position} - floor({position})))"
 
 
 # The arguments are named as sqlglot names them. No other may be given.
@@ -65,7 +21,7 @@ _TEMPLATES: dict[type[exp.Expr], str] = {
     exp.Between: "({this} between {low} and {high})",
     exp.Nullif: "nullif({this}, {expression})",
     exp.Abs: "abs({this})",
-    exp.Sign: "int(sign({this}))",
+    exp.Sign: "int(nanvl(sign({this}), 0))",
     exp.Sqrt: "sqrt({this})",
     exp.Ln: "ln({this})",
     exp.Exp: "exp({this})",
@@ -77,9 +33,7 @@ _TEMPLATES: dict[type[exp.Expr], str] = {
     exp.Contains: "contains({this}, {expression})",
     exp.StrPosition: "bigint(instr({this}, {substr}))",
     exp.Replace: "replace({this}, {expression}, {replacement})",
-    # Java has special rules for these two letters.
-    exp.Lower: "lower(translate({this}, 'İΣ', 'iσ'))",
-    exp.Upper: "upper(replace({this}, 'ß', 'ẞ'))",
+    exp.Lower: "lower(translate({this}, 'İΣ', 'iσ'))",  # Java has special rules for these two.
     exp.MD5: "md5({this})",
     **{
         kind: f"({{this}} {operator} {{expression}})"
@@ -128,7 +82,7 @@ def _divide(out: Writer, node: exp.Expr) -> str:
     quotient = f"(double({left}) / double({right}))"
     if isinstance(node, exp.IntDiv) or (node.expression.is_number and float(right)):
         return quotient
-    return f"if({right} = 0, double({left}) * double('inf'), {quotient})"
+    return f"if({right} = 0, double({left}) * power({right}, -1), {quotient})"
 
 
 def _cast(out: Writer, node: exp.Expr) -> str:
@@ -140,7 +94,7 @@ def _cast(out: Writer, node: exp.Expr) -> str:
     # Each reads some texts that the other does not: better an error than a null.
     if source == "VARCHAR" and cast == "try_cast":
         raise refusal(node, "the engines read different texts as numbers")
-    if target in INTEGERS:
+    if target in INTEGERS and (source, target) != ("DOUBLE", "HUGEINT"):
         rounding = {"DOUBLE": "rint", "DECIMAL": "round"}.get(source, "")
         return f"{cast}({rounding}({value}) as {INTEGERS[target]})"
     if target in ("DOUBLE", "BOOLEAN"):
@@ -159,7 +113,8 @@ def _round(out: Writer, node: exp.Expr) -> str:
     # Spark would round the decimal digits that it prints, and DuckDB rounds the scaled double.
     there, back = "*/" if digits >= 0 else "/*"
     scale = f"1e{min(abs(digits), 22)}"
-    return f"(round(double({value}) {there} {scale}) {back} {scale})"
+    rounded = f"round(double({value}) {there} {scale}) {back} {scale}"
+    return f"if(abs({value}) < 1e280, {rounded}, {value})"
 
 
 def _floor(out: Writer, node: exp.Expr) -> str:
@@ -178,86 +133,6 @@ def _log(out: Writer, node: exp.Expr) -> str:
     return f"log({out.write(base)}, {out.write(value)})"
 
 
-def _like(out: Writer, node: exp.Expr) -> str:
-    only(node, "this", "expression", "negate")
-    operator = ("not " if node.args.get("negate") else "") + node.key
-    pattern = rf"replace({out.write(node.expression)}, '\\', '\\\\')"  # DuckDB has no escape.
-    return f"({out.write(node.this)} {operator} {pattern})"
-
-
-def _matches(out: Writer, node: exp.Expr) -> str:
-    only(node, "this", "expression", "flag", "options")
-    options = constant(node.args.get("flag") or node.args.get("options"))
-    pattern = java_pattern(constant(node.expression), options)
-    if isinstance(node, exp.RegexpFullMatch):
-        pattern = rf"\A{pattern}\z"
-    return f"regexp_like({out.write(node.this)}, {text(pattern)})"
-
-
-def _extract(out: Writer, node: exp.Expr) -> str:
-    only(node, "this", "expression", "group", "parameters", "null_if_pos_overflow")
-    group, options = constant(node.args.get("group"), "0"), constant(node.args.get("parameters"))
-    if not group.isdigit():
-        group, options = "0", group
-    pattern = text(java_pattern(constant(node.expression), options))
-    return f"regexp_extract({out.write(node.this)}, {pattern}, {group})"
-
-
-def _substitute(out: Writer, node: exp.Expr) -> str:
-    only(node, "this", "expression", "replacement", "modifiers", "single_replace")
-    options = constant(node.args.get("modifiers"))
-    pattern = java_pattern(constant(node.expression), options)
-    replacement = constant(node.args["replacement"])
-    if "g" in options:
-        replacement = java_replacement(replacement)
-    else:  # Spark replaces every match, so only one may be possible.
-        pattern = rf"\A([\s\S]*?)({pattern})"
-        replacement = "$1" + java_replacement(replacement, shift=2)
-    return f"regexp_replace({out.write(node.this)}, {text(pattern)}, {text(replacement)})"
-
-
-def _length(out: Writer, node: exp.Expr) -> str:
-    only(node, "this")
-    function = "size" if out.type_of(node.this).endswith("]") else "length"
-    return f"bigint({function}({out.write(node.this)}))"
-
-
-def _substring(out: Writer, node: exp.Expr) -> str:
-    """The engines differ on what lies before the first character."""
-    value = out.write(node.this)
-    if isinstance(node, exp.Left | exp.Right):
-        if (count := int(constant(node.expression))) >= 0:
-            return f"{node.key}({value}, {count})"
-    else:
-        start = int(constant(node.args.get("start")))
-        if start > 0 and (count := int(constant(node.args.get("length"), "1000000000"))) >= 0:
-            return f"substring({value}, {start}, {count})"
-    raise refusal(node, "it does not count from the first character")
-
-
-def _split_part(out: Writer, node: exp.Expr) -> str:
-    delimiter, index = constant(node.args["delimiter"]), int(constant(node.args["part_index"]))
-    if not delimiter or not index:
-        raise refusal(node)
-    return f"split_part({out.write(node.this)}, {text(delimiter)}, {index})"
-
-
-def _trim(out: Writer, node: exp.Expr) -> str:
-    only(node, "this", "expression", "position")
-    spaces = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-    characters = out.write(node.expression) if node.expression else text(spaces)
-    return f"trim({node.args.get('position') or 'both'} {characters} from {out.write(node.this)})"
-
-
-def _concatenate(out: Writer, node: exp.Expr) -> str:
-    if isinstance(node, exp.DPipe):
-        return f"concat({as_text(out, node.this)}, {as_text(out, node.expression)})"
-    values = [as_text(out, each) for each in node.expressions]
-    return (
-        f"concat_ws({', '.join(values if isinstance(node, exp.ConcatWs) else [text(''), *values])})"
-    )
-
-
 def _element(out: Writer, node: exp.Expr) -> str:
     if not out.type_of(node.this).endswith("]") or len(node.expressions) != 1:
         raise refusal(node)
@@ -270,21 +145,6 @@ def _sorted(out: Writer, node: exp.Expr) -> str:
     if node.args.get("nulls_first") not in (None, exp.false()):
         raise refusal(node)
     return f"array_sort({out.write(node.this)})"
-
-
-def _json_text(out: Writer, node: exp.Expr) -> str:
-    path = node.expression
-    keys = path.expressions[1:] if isinstance(path, exp.JSONPath) else []
-    if not keys or not all(
-        isinstance(key, exp.JSONPathKey) and re.fullmatch(r"[\w. -]+", str(key.this))
-        for key in keys
-    ):
-        raise refusal(node, "its path is not of plain keys")
-    steps = "".join(f"['{key.this}']" for key in keys)
-    found = f"get_json_object({out.write(node.this)}, {text('$' + steps)})"
-    problem = text("Spark would spell this JSON value another way: ")
-    respelled = text(r"^([\[{].*)?-?\d\.\d+E-?\d")
-    return f"if(regexp_like({found}, {respelled}), raise_error({problem} || {found}), {found})"
 
 
 def _by_name(out: Writer, node: exp.Expr) -> str:
@@ -322,25 +182,10 @@ _RULES: dict[type[exp.Expr], Callable[[Writer, exp.Expr], str]] = {
     exp.Floor: _floor,
     exp.Ceil: _floor,
     exp.Log: _log,
-    exp.Like: _like,
-    exp.ILike: _like,
-    exp.RegexpLike: _matches,
-    exp.RegexpFullMatch: _matches,
-    exp.RegexpExtract: _extract,
-    exp.RegexpReplace: _substitute,
-    exp.Length: _length,
-    exp.Substring: _substring,
-    exp.Left: _substring,
-    exp.Right: _substring,
-    exp.SplitPart: _split_part,
-    exp.Trim: _trim,
-    exp.DPipe: _concatenate,
-    exp.Concat: _concatenate,
-    exp.ConcatWs: _concatenate,
     exp.ArraySort: _sorted,
     exp.Bracket: _element,
-    exp.JSONExtractScalar: _json_text,
     exp.Anonymous: _by_name,
+    **texts.RULES,
 }
 
 

@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import IO
 
@@ -45,7 +46,6 @@ _DEFAULTS = {
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "10m",
     "spark.sql.catalogImplementation": "in-memory",
     "spark.sql.maxPlanStringLength": "100k",
-    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.sql.ui.explainMode": "simple",
     "spark.ui.showConsoleProgress": "false",
 }
@@ -67,7 +67,8 @@ def _check_master(master: str) -> None:
     for server in match["servers"].split(",") if match["servers"] else []:
         host, _, port = server.rpartition(":")
         try:
-            return socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+            return
         except (OSError, OverflowError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or error
     if reason:
@@ -193,7 +194,7 @@ def _reason(text: str) -> str:
             f"{sys.version_info[0]}.{sys.version_info[1]} that they have, with pyarrow in it"
         )
     if "spark.driver.maxResultSize" in text:
-        return "the result is too large for Spark's driver: add a limit, or raise spark.driver.maxResultSize"
+        return "the result is too large: add a limit, or raise spark.driver.maxResultSize"
     classified = re.search(r"\[[A-Z][A-Z_.]{5,}\] .*", text)
     causes = re.findall(r"(?m)^(?:: |Caused by: )?(?:[\w.]+\.)?\w+(?:Exception|Error): (.+)", text)
     reason = classified[0] if classified else causes[-1] if causes else text.partition("\n")[0]
@@ -205,6 +206,8 @@ def _reason(text: str) -> str:
 @contextlib.contextmanager
 def explaining() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():  # As of its support for pandas, which does no work here.
+            warnings.filterwarnings("ignore", module=r"pyspark\.")
+            yield
     except (PySparkException, Py4JError) as error:
         raise WarpForgeError(_reason(str(error).strip())) from error

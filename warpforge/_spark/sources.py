@@ -12,8 +12,8 @@ from pyspark.sql.functions import broadcast
 from warpforge._spark import reading
 from warpforge._spark.plan import with_partitions
 from warpforge._spark.queries import RUN
-from warpforge._spark.scalars import name
 from warpforge._spark.session import is_in_process
+from warpforge._spark.spelling import name
 from warpforge._store.arrays import arrow_schema
 from warpforge._store.bucket import Bucket, is_url
 from warpforge._store.fleet.catalogue import PARTITION_COLUMNS, Catalogue, File, Run
@@ -65,7 +65,10 @@ class Sources:
                 return f"{run.location}/{table}/{os.path.basename(file.path)}", None
         elif file.path.startswith(os.path.join(run.trace.path, "")) and _is_text(file.path):
             return file.path, None
-        return file.path, None if self._sees_all_files and _is_text(file.path) else run.read(file)
+        if self._sees_all_files and _is_text(file.path):
+            return file.path, None
+        with open(file.path, "rb") as local:  # `run.read` would fetch all the rest of its table.
+            return file.path, local.read()
 
     def _parts(
         self, table: str, chosen: set[tuple[str, str | None]] | None, whole_runs: bool
