@@ -203,6 +203,16 @@ def test_a_limit_that_cannot_be_kept_is_said_once(job, monkeypatch, capsys):
     assert "--max-size" in said
 
 
+def test_the_end_of_a_run_does_not_age_while_its_tables_are_finished(job):
+    rank = job.rank()
+    job.run([rank], 8, project=False)
+    rank.close()
+    job.wait(1000)
+    job.project()
+    job.tend(max_age_s=3)
+    assert job.steps_left() == [3, 4, 5, 6, 7]
+
+
 def test_a_reader_expires_nothing(new_job):
     job = new_job(max_age_s=1)
     rank = job.rank()

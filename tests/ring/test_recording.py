@@ -7,6 +7,7 @@ import time
 from tests.driving import cli_here, losses, rows
 from warpforge._journal import expiry
 from warpforge._journal.layout import TraceFolder
+from warpforge._store.manifest import Manifest
 from warpforge._store.ring_lead import Lead
 
 # Logs that do not compress. So that a starved keeper cannot fail the test, the program waits for
@@ -40,17 +41,18 @@ def wait_until(condition):
 
 def test_the_bound_outlasts_a_kill_of_the_launcher(gpu):
     code = f"""{FILL}
+print(flush=True)
+sys.stdin.readline()  # It has no writer yet.
 init()
 with warpforge.span("run"):
-    print(flush=True)
-    sys.stdin.readline()
     fill(40)
 print("done", flush=True)
 """
     process = gpu.start(code, flags=["--max-size", "32MB"])
     trace = TraceFolder(gpu.trace)
-    wait_until(Lead(trace).is_taken)
+    wait_until(lambda: list(gpu.trace.glob("journal/programs/*")))
     os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: Manifest.load_usable(trace, 0).complete)  # The keeper has taken over.
     out, err = process.communicate("\n", timeout=300)  # The keeper holds standard error to its end.
     assert (out, err) == ("done\n", "")
     assert not Lead(trace).is_taken()

@@ -128,6 +128,7 @@ class Ring:
         skew_ns = now_ns - time.time_ns()
         freed = self._sweep(survey)
         units: dict[int, list[Unit]] = {}
+        has_ended = True
         for slot, files in survey.writers.items():
             if files.segments and slot in self._expired:
                 manifest = self._manifest(slot, files)
@@ -135,6 +136,7 @@ class Ring:
                 # If it ended since the survey, it may have made segments that are not in that.
                 if not alive and not manifest.complete:
                     alive = max(trace.segments(slot), default=0) > max(files.segments)
+                has_ended &= not alive
                 expired = self._expired[slot]
                 units[slot] = units_of(slot, files, manifest, expired, alive=alive, skew_ns=skew_ns)
         owed: dict[int, dict[str, int]] = {}
@@ -150,6 +152,8 @@ class Ring:
         if self._backlog:
             self._backlog.describe(every)
             slow += self._backlog.slow()
+        if has_ended and every:  # Its last moments must not age while its tables are finished.
+            now_ns = min(now_ns, max(unit.end_ns for unit in every))
         chosen = to_drop(
             every,
             excess_bytes=None if excess_bytes is None else excess_bytes - freed,
