@@ -14,10 +14,13 @@ from tests.doubles.host_double import on_host
 from tests.driving import ROOT, execute, need, rows
 from tests.synthetic import new_writer
 from warpforge._capture import destination, jobs
+from warpforge._capture import launcher as launching
+from warpforge._capture.ceilings import storing
 from warpforge._capture.destination import Entry
 from warpforge._capture.jobs import current
+from warpforge._capture.services import Services
 from warpforge._errors import WarpForgeError
-from warpforge._journal import gate
+from warpforge._journal import claims, gate
 from warpforge._journal.file_writer import FileWriter
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
@@ -165,6 +168,34 @@ def test_a_stranger_to_a_live_trace_is_told_how_to_share_it(tmp_path):
     with pytest.raises(WarpForgeError, match=r"still being recorded.*WARPFORGE_JOB"):
         visit(tmp_path / "t", srun, 0, 0)
     writer.abandon()
+
+
+def test_a_rank_that_cannot_start_leaves_the_trace_to_the_others(tmp_path):
+    visit(tmp_path / "t", srun, 0, 0)
+    (tmp_path / "program").write_bytes(b"\0")
+    (tmp_path / "program").chmod(0o755)
+    options = {"overwrite": True, "api": "launches", "wanted": Services(), "progress": print}
+    with (
+        mock.patch.object(jobs, "current", return_value=job_of(*srun(1, 0))),
+        pytest.raises(WarpForgeError, match="cannot run"),
+    ):
+        launching.run([str(tmp_path / "program")], str(tmp_path / "t"), **options)
+    endings = rows(tmp_path / "t", "select ending from processes order by process_id")
+    assert endings == [("exited",), ("stopped",)]
+
+
+def test_a_host_measures_the_ceilings_of_its_own_gpus_only(tmp_path, monkeypatch):
+    uuids = [f"GPU-{digit * 36}" for digit in "01"]
+    for rank, uuid in enumerate(uuids):
+        visit(tmp_path / "t", srun, rank, 0)
+        claims.claim_device(TraceFolder(tmp_path / "t"), uuid)
+    (tmp_path / "information").write_text(f"GPU UUID: \t {uuids[1]}\n")
+    monkeypatch.setattr(storing, "_DRIVER_PAGES", str(tmp_path / "information"))
+    asked = []
+    monkeypatch.setattr(storing, "measure", lambda uuids: asked.extend(uuids) or {})
+    with on_host("node1"):
+        assert storing.store(TraceFolder(tmp_path / "t")) is None
+    assert asked == uuids[1:]
 
 
 def test_real_torchrun_keeps_one_trace_through_an_elastic_restart(tmp_path):

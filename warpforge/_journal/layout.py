@@ -178,8 +178,10 @@ class TraceFolder:
         """Delete the trace, but nothing else that the user keeps in its folder."""
         from warpforge._schema.tables import TABLES
 
-        if not os.path.islink(self.journal):  # First, so that no rank joins what is going.
-            shutil.rmtree(self.job, ignore_errors=True)
+        # First, and all at once: a rank that found its seat gone would join what is going.
+        if not os.path.islink(self.journal):
+            with contextlib.suppress(OSError):
+                os.rename(self.job, f"{self.job}-{os.urandom(4).hex()}")
         for name in ("manifest", *TABLES):
             folder = self.join(name)
             if not os.path.islink(folder):

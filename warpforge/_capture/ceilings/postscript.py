@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import frames, locks
+from warpforge._journal import frames, liveness, locks
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.host import now
 from warpforge._journal.layout import COMPRESSED, RAW, TraceFolder
@@ -34,6 +34,8 @@ def ended_writer(trace: TraceFolder) -> int | None:
     segments = {slot: trace.segments(slot) for slot in trace.slots()}
     for slot in sorted(filter(segments.get, segments), key=lambda slot: len(segments[slot])):
         if os.path.islink(trace.writer(slot)) or trace.is_alive(slot):
+            continue
+        if liveness.is_tended_elsewhere(trace, slot):
             continue
         if _is_sealed(trace, slot, trace.segments(slot)[-1]):
             return slot

@@ -1,7 +1,9 @@
 """Finds the GPUs that a trace used, and gives each its ceilings once."""
 
+import glob
 import os
 import re
+from pathlib import Path
 
 from warpforge._capture.ceilings import cache, postscript
 from warpforge._capture.ceilings.figures import Outcome, unit_of
@@ -12,12 +14,17 @@ from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._journal.writer import Value, Writer
 
 _DEVICE_CLAIM = re.compile(r"device-(GPU-[0-9a-f-]{36})")
+_DRIVER_PAGES = "/proc/driver/nvidia/gpus/*/information"
 
 
 def _devices(trace: TraceFolder) -> dict[str, int]:
     """The trace's key for each uuid."""
     matches = map(_DEVICE_CLAIM.fullmatch, list_folder(os.path.join(trace.journal, "agreed")))
-    keys = {match[1]: claims.agreed_value(trace, match[0]) for match in matches if match}
+    names = {match[1]: match[0] for match in matches if match}
+    if len(list_folder(os.path.join(trace.journal, "hosts"))) > 1:  # Each measures its own.
+        pages = "".join(Path(page).read_text() for page in glob.glob(_DRIVER_PAGES))
+        names = {uuid: name for uuid, name in names.items() if uuid in pages}
+    keys = {uuid: claims.agreed_value(trace, name) for uuid, name in names.items()}
     return {uuid: key for uuid, key in keys.items() if key is not None}
 
 
