@@ -40,10 +40,12 @@ def _identity(pid: str) -> str | None:
     return None
 
 
-def watch(trace: TraceFolder, pid: int) -> None:
-    """Stay for this program too, which may have no writer yet, or be between two."""
-    if is_started(trace) and (name := _identity(str(pid))):
-        with contextlib.suppress(OSError):
+def watch_children(trace: TraceFolder) -> None:
+    """Stay for a launcher's program too, which may have no writer yet, or be between two."""
+    if not is_started(trace):
+        return
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as pids:
+        for name in filter(None, map(_identity, pids.read().split())):
             os.makedirs(folder := os.path.join(trace.journal, "programs"), exist_ok=True)
             os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o666))
 

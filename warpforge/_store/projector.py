@@ -187,6 +187,7 @@ def follow(
         return ended(wait_s)
 
     keeper.start(trace)
+    keeper.watch_children(trace)
     try:
         project(trace, has_ended, progress)
     except Exception:
