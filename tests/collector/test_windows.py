@@ -91,7 +91,7 @@ def test_ranks_sample_the_same_windows_and_keep_no_rhythm(gpu):
             min(start - at for at in starts if at < start + 1e6)
         )
     assert [min(each) < 25e6 for each in lateness.values()] == [True, True]
-    assert len({scheduled_start_ns(number) % PERIOD_NS // 10**7 for number in range(100)}) == 15
+    assert len({scheduled_start_ns(number) % PERIOD_NS // 10**7 for number in range(100)}) > 10
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from tests.hardware.conftest import compiled
 pytestmark = pytest.mark.nvidia
 # Ids leap by 65,536 when CUPTI is attached anew, and by far less between other windows.
 CYCLES = """select count(*) from (
-    select correlation_id - lag(correlation_id) over (order by correlation_id) as leap from api_calls
+    select correlation_id - lag(correlation_id) over (order by correlation_id) as leap
+    from api_calls
 ) where leap > 60000"""
 AFTER_A_PAUSE = """
 import sys, torch, warpforge

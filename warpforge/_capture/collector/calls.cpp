@@ -61,7 +61,7 @@ constexpr const char* kAllocations[] = {
 
 std::atomic<uint64_t> last_call, latest_correlation, last_launch, launch_count, rounds;
 std::atomic<uint32_t> generation;
-std::atomic<bool> failed, is_paused, records_all;
+std::atomic<bool> failed, is_paused, records_all, has_older_capture;
 
 // Calls count in the low half, and those that start work in both.
 std::atomic<uint64_t> unreturned_calls;
@@ -328,7 +328,8 @@ void leave(const Function& function, const CUpti_CallbackData& call, Thread& thr
   bool was_counted = thread.hold == services::Hold::kDevice;
   uint64_t data = *call.correlationData;  // Before any call of ours.
   // A capture that began before CUPTI was held shows only by its launches.
-  if (thread.captured && starts_work(function) && !gate::is_capturing()) gate::on_capture(true);
+  if (thread.captured && starts_work(function) && !gate::is_capturing()) has_older_capture = true;
+  if (function.capture == Capture::kEnds) has_older_capture = false;
   if (thread.hold != services::Hold::kNothing || function.capture != Capture::kNeither)
     serve_exit(function, call, thread);
   CallEndEvent event{};
@@ -355,7 +356,7 @@ CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all, bool is_again) {
   if (!is_again) last_call = last_launch = 0;
   restart_correlations(is_again);
   unreturned_calls = 0;
-  failed = false;
+  failed = has_older_capture = false;
   records_all = all;
   ++generation;
   gate::restart();
@@ -464,6 +465,7 @@ uint64_t correlation_of(uint32_t recorded) {
 uint64_t last_entered() { return last_call; }
 uint64_t last_launched() { return last_launch; }
 Tally tally() { return {launch_count, rounds}; }
+bool is_capturing() { return gate::is_capturing() || has_older_capture; }
 bool device_has_failed() { return failed; }
 
 Unrecorded::Unrecorded() { ++thread_data.unrecorded; }

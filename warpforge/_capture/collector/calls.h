@@ -54,6 +54,9 @@ struct Tally {
 };
 Tally tally();
 
+// Whether a graph is known to be being captured, even if that began before CUPTI was held.
+bool is_capturing();
+
 // Whether a call has returned an error after which the context finishes nothing more.
 bool device_has_failed();
 

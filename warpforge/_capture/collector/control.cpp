@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "journal.h"
@@ -16,8 +17,11 @@ constexpr uint64_t kLongestPeriod = uint64_t{1} << 60;
 
 bool is_owners(int file) {
   struct stat its, folder;
-  return fstat(file, &its) == 0 && stat(journal::folder(), &folder) == 0 && S_ISREG(its.st_mode) &&
-         its.st_uid == folder.st_uid && !(its.st_mode & (S_IWGRP | S_IWOTH));
+  // As system calls, since glibc has had these functions only from 2.33 on.
+  return syscall(SYS_fstat, file, &its) == 0 &&
+         syscall(SYS_newfstatat, AT_FDCWD, journal::folder(), &folder, 0) == 0 &&
+         S_ISREG(its.st_mode) && its.st_uid == folder.st_uid &&
+         !(its.st_mode & (S_IWGRP | S_IWOTH));
 }
 
 bool parse(const char* text, uint64_t (&numbers)[4]) {

@@ -22,7 +22,7 @@ const char* bring_to_rest() {
   if (replays::are_rewritten() && !parking::stop_replayers()) return kReplaying;
   gate::remove_prop();
   if (!parking::stop_all(standstill::await))
-    return gate::is_capturing() ? kCapturing : "the device does not run out of work";
+    return calls::is_capturing() ? kCapturing : "the device does not run out of work";
   if (replays::are_rewritten() && !parking::has_all_replayers()) return kReplaying;
   return lasting_obstacle();
 }
@@ -57,7 +57,7 @@ const char* lasting_obstacle() {
 const char* let_go(uint64_t& held_up) {
   held_up = 0;
   if (calls::unreturned().all) return "a call from the last window has not returned";
-  if (gate::is_capturing()) return kCapturing;
+  if (calls::is_capturing()) return kCapturing;
   const char* why = bring_to_rest();
   if (!why) shut_down();
   held_up = parking::release();

@@ -3,7 +3,6 @@
 #include "buffers.h"
 #include "calls.h"
 #include "devices.h"
-#include "gate.h"
 #include "gpu.h"
 #include "libraries.h"
 #include "system.h"
@@ -79,7 +78,7 @@ int contexts() {
 }
 
 bool await() {
-  if (is_waiting || gate::is_capturing()) return false;
+  if (is_waiting || calls::is_capturing()) return false;
   are_idle = false;
   is_waiting = true;
   if (!start_thread("warpforge-wait", await_devices, nullptr)) is_waiting = false;
