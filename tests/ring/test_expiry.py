@@ -199,7 +199,7 @@ def test_a_limit_that_cannot_be_kept_is_said_once(job, monkeypatch, capsys):
             keeping.tend()
     said = capsys.readouterr().err
     assert said.count("cannot be kept within") == 1
-    assert "2 live processes" in said
+    assert "live processes (2)" in said
     assert "--max-size" in said
 
 

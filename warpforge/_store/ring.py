@@ -109,8 +109,8 @@ class Ring:
                 live = sum(map(self._trace.is_alive, self._expired))
                 warn(
                     f"{self._trace.given} cannot be kept within {limit / 1e6:,.0f} MB: the open "
-                    f"segments of {live} live processes, and other files that cannot be dropped, "
-                    f"take {size_bytes / 1e6:,.0f} MB. Give a larger --max-size"
+                    f"segments of live processes ({live}), and other files that cannot be "
+                    f"dropped, take {size_bytes / 1e6:,.0f} MB. Give a larger --max-size"
                 )
 
     def _manifest(self, slot: int, files: WriterFiles) -> Manifest:
