@@ -47,7 +47,9 @@ def measure(name: str, work: Work, seconds: float, folder: Path) -> None:
     laps(work, 0.5)
     before = typical(laps(work, seconds / 12))
     with warpforge.trace(folder / "whole"):
-        whole = typical(laps(work, seconds / 12))
+        recorded = laps(work, seconds / 12)
+    with warpforge.open(folder / "whole") as trace:
+        kernels_a_run = trace.table("kernels").num_rows / len(recorded)
     plain = statistics.mean([before, typical(laps(work, seconds / 12))])
     with warpforge.trace(folder / "sampled", sample=TRIAL_SHARE, sample_window=WINDOW_S):
         runs = laps(work, seconds)
@@ -55,6 +57,11 @@ def measure(name: str, work: Work, seconds: float, folder: Path) -> None:
         query = "select start_ns, start_ns + duration_ns from windows where duration_ns > 0"
         starts, ends = (column.to_numpy() for column in trace.sql(query).columns)
         reasons = trace.sql("select stays_attached from steering").column(0).drop_null()
+        [estimate] = (
+            trace.sql("select sum(estimated_count)::double from kernel_totals")
+            .column(0)
+            .to_pylist()
+        )
         losses = trace.table("losses")["reason"].to_pylist()
     at_edge = touching(runs, starts - BEFORE_NS, starts) | touching(runs, ends, ends + AFTER_NS)
     in_window = touching(runs, starts, ends)
@@ -63,8 +70,9 @@ def measure(name: str, work: Work, seconds: float, folder: Path) -> None:
     edges_s = (np.diff(runs[at_edge]).sum() - at_edge.sum() * between) / len(starts) / 1e9
     cost = SHARE * (inside / between - 1) + edges_s * SHARE / DEFAULT_WINDOW_S
     print(
-        f"| {name} | {plain / 1e6:.1f} | {whole / plain:.3f} | {len(starts)} "
-        f"| {inside / between:.3f} | {edges_s * 1e3:.0f} | {between / plain:.3f} | {cost:.3%} |",
+        f"| {name} | {plain / 1e6:.1f} | {typical(recorded) / plain:.3f} | {len(starts)} "
+        f"| {inside / between:.3f} | {edges_s * 1e3:.0f} | {between / plain:.3f} | {cost:.3%} "
+        f"| {estimate / kernels_a_run / len(runs):.3f} |",
         *reasons.to_pylist(),
         *losses,
         flush=True,
@@ -80,7 +88,7 @@ def main() -> None:
     print(
         "| Workload | Run, ms | Recorded throughout | Windows | Inside one | Its edges, ms", end=""
     )
-    print(f" | Between windows | At {SHARE:.0%} |")
+    print(f" | Between windows | At {SHARE:.0%} | Estimated kernels over true |")
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder:
             measure(name, WORKLOADS[name](), options.seconds, Path(folder))

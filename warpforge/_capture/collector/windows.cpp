@@ -115,7 +115,10 @@ CUptiResult open() {
   CUptiResult result = CUPTI_SUCCESS;
   if (phase == kHeld) {
     // A launch that is under way as records start gets a wrong one.
-    parking::stop_all(nullptr);
+    if (!parking::stop_all(nullptr) && wish.period) {
+      retry_at = now() + parking::release();
+      return CUPTI_SUCCESS;
+    }
     if ((result = subscription::enable_records())) subscription::disable_records();
     next_try = now() + kLeastHold;
   }
