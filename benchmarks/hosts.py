@@ -108,6 +108,10 @@ def estimating(hosts: int) -> None:
 
 
 if __name__ == "__main__":
-    for measure, sizes in ((merging, (8, 64)), (estimating, (8, 64)), (claiming, (1000, 10_000))):
+    for measure, sizes in (
+        (merging, (8, 64)),
+        (estimating, (8, 64)),
+        (claiming, (100, 1000, 3000)),
+    ):
         for size in sizes:
             measure(size)
