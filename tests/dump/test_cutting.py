@@ -61,7 +61,7 @@ def hang(script, duration_ns):
 def test_rows_are_cut_to_the_time_and_are_those_of_the_run(run):
     steps(run, 100)
     path, covered = dumped(run.path, 39.75)
-    assert (covered.last_ns - covered.first_ns, covered.is_short) == (39750 * MS, False)
+    assert (covered.last_ns - covered.first_ns, covered.unbroken_ns) == (39750 * MS, None)
     whole, part = all_rows(run.path), all_rows(path)
     for table in ("kernels", "api_calls"):
         assert part[table] == [r for r in whole[table] if r["start_ns"] >= covered.last_ns - 40 * S]
@@ -146,7 +146,7 @@ def test_the_launch_that_hung_outlives_its_segment_in_a_ring(run, monkeypatch, i
     expire(run.path, 0, 3)
     path, covered = dumped(run.path, 5)
     assert sorted(rows(path, WAITING)) == [("all_reduce", None), ("queued", None)]
-    assert not covered.is_short
+    assert covered.unbroken_ns is None
     assert losses(path) == ({"abrupt_end": None, "unconfirmed_launches": 2} if is_killed else {})
 
 
@@ -178,7 +178,7 @@ def test_segments_that_are_compressed_or_expire_under_it_only_shorten_it(run):
         TraceFolder(run.path), target, 500, progress=lambda *_: next(turns, lambda: None)()
     )
     length_s = (covered.last_ns - covered.first_ns) / S
-    assert covered.is_short
+    assert covered.unbroken_ns == covered.first_ns
     assert 130 < length_s < 145
     assert abs(value(target.path, "select count(*) from kernels") - length_s) <= 1
     assert rows(target.path, WINDOWS) == [(length_s,)]
@@ -192,7 +192,7 @@ def test_a_hole_within_the_time_is_no_idle_time_and_no_hang(run):
     steps(run, 130)
     expire(run.path, 2, 2)
     path, covered = dumped(run.path, 190)
-    assert covered.is_short
+    assert 105 * S < covered.last_ns - covered.unbroken_ns < 110 * S
     assert 155 < sum(duration for (duration,) in rows(path, WINDOWS)) < 165
     assert rows(path, WAITING) == []
     assert losses(path).keys() == {"expired"}
@@ -261,6 +261,17 @@ def test_damage_in_the_time_is_a_loss_of_a_sound_dump(run):
     content[len(content) // 2] ^= 1
     segment.write_bytes(content)
     assert "damaged_frame" in losses(dumped(run.path, 60)[0])
+
+
+def test_the_command_points_at_the_hang_and_not_at_what_is_in_flight(run):
+    busy = Script(run.path, joins=True)
+    hang(run, 100 * S)
+    busy.wait(run.now - busy.now)
+    busy.launch("in flight")
+    said = cli_here("dump", run.path, "-o", run.path.with_name("out")).stderr
+    busy.writer.abandon()
+    assert "process 0: all_reduce in span reduce has been unconfirmed for" in said
+    assert "in flight" not in said
 
 
 def test_rebuilding_a_dump_changes_nothing(run):

@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 _MOST_LINES = 4
 _OLDEST_LAUNCHES = """
 select
-    min(launches.start_ns) as start_ns,
+    any_value(processes.start_ns + processes.duration_ns) - min(launches.start_ns) as age_ns,
     count(*) as launches,
     arg_min(coalesce(kernel_name, launches.name), launches.start_ns) as name,
     first(span_name order by launches.start_ns) as span_name,
     coalesce('rank ' || any_value(rank), 'process ' || process_id) as who
 from unconfirmed_launches as launches join processes using (process_id)
 group by process_id
-order by 1
+order by min(launches.start_ns)
 """
 _IN_FLIGHT_NS = 2 * 10**9  # A younger launch is probably just waiting for its record.
 
@@ -65,12 +65,13 @@ def _tell(folder: str, covered: "Covered", last: str) -> None:
         f"{counted(kernels, 'kernel')} and {counted(spans, 'span')} ({still_open:,} open) "
         f"of {processes} ({covered.running:,} still running)"
     )
-    if covered.is_short:
-        say(f"the trace no longer had all of the last {last}")
-    oldest = [row for row in oldest if covered.last_ns - row["start_ns"] > _IN_FLIGHT_NS]
+    if covered.unbroken_ns:
+        unbroken = duration(covered.last_ns - covered.unbroken_ns)
+        say(f"some of the last {last} had expired; every process has all of the last {unbroken}")
+    oldest = [row for row in oldest if (row["age_ns"] or 0) > _IN_FLIGHT_NS]
     for row in oldest[:_MOST_LINES]:
         where = f" in span {row['span_name']}" if row["span_name"] else ""
-        name, age = short_name(row["name"] or "a launch"), covered.last_ns - row["start_ns"]
+        name, age = short_name(row["name"] or "a launch"), row["age_ns"]
         behind = f", with {row['launches'] - 1:,} after it" * (row["launches"] > 1)
         say(f"{row['who']}: {name}{where} has been unconfirmed for {duration(age)}{behind}")
     if rest := len(oldest[_MOST_LINES:]):

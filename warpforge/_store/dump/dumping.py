@@ -25,7 +25,8 @@ class Covered:
     last_ns: int
     processes: int
     running: int
-    is_short: bool  # A ring had dropped some of what was asked for.
+    # If a ring had dropped some of what was asked for, the time from which nothing is missing.
+    unbroken_ns: int | None
 
 
 def check_room(source: TraceFolder, target: TraceFolder, *, overwrite: bool) -> None:
@@ -124,7 +125,8 @@ def dump(
     with _draft_of(target) as folder:
         spool, draft = (TraceFolder(os.path.join(folder, name)) for name in ("spool", "trace"))
         copies = _newest(source, spool)
-        last_ns = max(copy.last_ns for copy in copies)
+        latest = max(copies, key=lambda copy: copy.last_ns)
+        last_ns = latest.last_ns
         since_ns, done = last_ns - round(last_s * 1e9), 0
         total = sum(len(source.segments(copy.slot)) for copy in copies)
 
@@ -133,15 +135,19 @@ def dump(
             done += 1
             progress(done, max(done, total))
 
+        recent: list[WriterCopy] = []
         for copy in copies:
-            copy.cut(since_ns, tick)
-        recent = [copy for copy in copies if copy.last_ns >= since_ns]
-        first_ns = min(copy.first_ns for copy in recent)
+            # A live one that was read earlier than the latest still gets all of its seconds.
+            early_ns = min(latest.read_at_ns - copy.read_at_ns, last_ns - copy.last_ns)
+            own_since_ns = since_ns - max(early_ns, 0) * copy.is_running
+            copy.cut(own_since_ns, tick)
+            recent += [copy] * (copy.last_ns >= own_since_ns)
+        first_ns = max(min(copy.first_ns for copy in recent), since_ns)
         draft.create(overwrite=False, overwrite_hint=_HINT)
         _copy_claims(source, draft)
         remark = f"this is a dump of the last {(last_ns - first_ns) / 1e9:.3f} s of {source.given}"
         for copy in copies:
-            copy.write(draft, remark if copy is recent[0] else None)
+            copy.write(draft, remark if copy is latest else None)
         with Projector(draft) as projector:
             projector.step(tail=True, progress=progress)
         records, manifests = remnants.of_writers(draft)
@@ -149,4 +155,5 @@ def dump(
         remnants.write(draft.path, remnants.contents(records, expiry.retired(draft), holes))
         _put_in_place(draft, target, overwrite=overwrite)
     running = sum(copy.is_running for copy in copies)
-    return Covered(first_ns, last_ns, len(copies), running, any(copy.is_short for copy in recent))
+    unbroken_ns = max((copy.unbroken_ns for copy in recent if copy.is_short), default=None)
+    return Covered(first_ns, last_ns, len(copies), running, unbroken_ns)

@@ -6,6 +6,7 @@ time: the reader follows the first, and the second makes a hole.
 
 import contextlib
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -50,6 +51,7 @@ class WriterCopy:
         self._known = waiting.Waiting(0, Events())
         self._last = self._offset = self._since = 0
         self._has_ended = False
+        self.read_at_ns = 0  # By `time.monotonic_ns`.
         self.is_running = self.is_import = False
 
     @property
@@ -73,6 +75,11 @@ class WriterCopy:
             oldest.began > self._since and not oldest.from_the_start
         )
 
+    @property
+    def unbroken_ns(self) -> int:
+        """From here on, its copy has no hole."""
+        return self._start_of(self._stretches[0]) + self._offset
+
     def _start_of(self, stretch: _Stretch) -> int:
         return min(max(self._since, stretch.began), stretch.last)
 
@@ -86,6 +93,7 @@ class WriterCopy:
                     self._note_newest(segment)
             if self._newest or not numbers:
                 break
+        self.read_at_ns = time.monotonic_ns()
         self._known = waiting.load(source, slot, self._offset)
         self.is_running = alive and not self._has_ended
 
@@ -159,10 +167,10 @@ class WriterCopy:
             self._older = cutter.waiting_calls(known.carried, reached)
 
     @staticmethod
-    def _loss_events(losses: list[reader.Loss], time: int) -> Events:
+    def _loss_events(losses: list[reader.Loss], noticed: int) -> Events:
         rows: list[dict[str, Value]] = [
             {
-                "time": time,
+                "time": noticed,
                 "count": loss.records or -1,
                 "reason": loss.reason,
                 "detail": loss.detail,
@@ -201,7 +209,7 @@ class WriterCopy:
                 [], spans, [(self.first_ns, self.last_ns)], _SPANS_BYTES
             )
         if holes.runs:
-            holes.until_ns = self._start_of(self._stretches[0]) + self._offset
+            holes.until_ns = self.unbroken_ns
             expiry.save(target, self.slot, holes)
 
     def _ended(self, events: Events, remark: str | None) -> Events:
