@@ -1,5 +1,6 @@
 """The tables of a trace, from `schemas/tables.toml`, and its views, from `schemas/views/`."""
 
+import functools
 import os
 import tomllib
 from typing import NamedTuple
@@ -37,7 +38,8 @@ TABLES = {
 }
 
 
-def views() -> list[View]:
+@functools.cache
+def views() -> tuple[View, ...]:
     """In the order to create them. A file is NN_name.sql, and its opening comment documents it."""
     found = []
     for file_name in sorted(os.listdir(resource("schemas", "views"))):
@@ -45,4 +47,4 @@ def views() -> list[View]:
             comment, _, query = file.read().partition("\n\n")
         doc = "\n".join(line.removeprefix("--").removeprefix(" ") for line in comment.splitlines())
         found.append(View(file_name.partition("_")[2].removesuffix(".sql"), doc, query))
-    return found
+    return tuple(found)

@@ -16,12 +16,11 @@ from warpforge import _threads
 from warpforge._errors import WarpForgeError, warn
 from warpforge._store.arrays import arrow_schema
 from warpforge._store.bucket import BucketError, is_url
-from warpforge._store.fleet.finding import ITSELF, as_text, find_runs
+from warpforge._store.fleet.finding import BUCKET_WORKERS, ITSELF, as_text, find_runs
 from warpforge._store.projector import Progress, no_progress
 from warpforge._store.trace import Trace
 
 PARTITION_COLUMNS = ("run", "commit", "host")
-BUCKET_WORKERS = 16
 _COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA")
 _BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 _PROCESS_COLUMNS = ["process_id", "role", "command", "host", "rank", "start_ns", "duration_ns"]
@@ -112,7 +111,7 @@ class Run:
 
     def _decode(self, path: str, sha256: str, schema: pa.Schema) -> pa.Table:
         try:
-            table = _decode(self.trace._checked(path, sha256), schema)
+            table = _decode(self.trace._checked(path, sha256, keep=False), schema)
         except (OSError, KeyError, pa.ArrowException) as error:
             raise self.trace._damaged(path) from error
         if table.schema != schema:  # DuckDB would take its buffers for what was promised.
@@ -123,6 +122,8 @@ class Run:
         """Only the columns of `schema`."""
         try:
             return self._decode(file.path, file.sha256, schema)
+        except BucketError:
+            raise
         except WarpForgeError as error:
             raise self.failure(error) from error
 
@@ -170,7 +171,8 @@ class Catalogue:
             self.close()
             raise WarpForgeError(self._refusal())
         for run in self.unreadable:
-            warn(f"the run {run.name} is left out: {run.error}")
+            text = f"the run {run.name} is left out: {run.error}"
+            warn(text if text.isprintable() else ascii(text))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """On threads for a bucket, where the time goes in waiting for the server."""

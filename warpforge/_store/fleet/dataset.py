@@ -6,16 +6,18 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
+from warpforge import _threads
 from warpforge._errors import WarpForgeError
 from warpforge._schema.tables import TABLES, views
 from warpforge._store.bucket import is_url
-from warpforge._store.fleet.catalogue import BUCKET_WORKERS, Catalogue
+from warpforge._store.fleet.catalogue import Catalogue
+from warpforge._store.fleet.finding import BUCKET_WORKERS
 from warpforge._store.fleet.pruning import Pruner
 from warpforge._store.fleet.runs import RUNS, runs_table
 from warpforge._store.fleet.scanning import Reading, Scan, Source
@@ -101,15 +103,36 @@ class Fleet:
         is_remote = is_url(self._catalogue.location)
         reading = Reading(BUCKET_WORKERS if is_remote else min(os.cpu_count() or 1, 8))
         try:
-            with contextlib.closing(reading), self._database.cursor() as cursor:
+            with (
+                self._database.cursor() as cursor,
+                _threads.pool("query", 1) as aside,
+                contextlib.closing(reading),  # The scans stop first, as the others wait for them.
+            ):
+
+                def start() -> pa.RecordBatchReader:
+                    result: duckdb.DuckDBPyRelation | None = cursor.sql(query, params=parameters)
+                    if result is None:  # A statement such as `copy … to`.
+                        return pa.RecordBatchReader.from_batches(pa.schema([]), [])
+                    return result.to_arrow_reader(1 << 16)
+
+                def wait_for(function: Callable[..., Any], *arguments: object) -> Any:
+                    """Inside DuckDB, this thread could miss Ctrl-C until a scan had ended."""
+                    try:
+                        return aside.submit(function, *arguments).result()
+                    except KeyboardInterrupt:
+                        cursor.interrupt()
+                        raise
+
                 cursor.execute("set enable_progress_bar = false")
                 self._register(cursor, query, reading)
-                result: duckdb.DuckDBPyRelation | None = cursor.sql(query, params=parameters)
-                if result is None:  # A statement such as `copy … to`.
-                    yield pa.RecordBatchReader.from_batches(pa.schema([]), [])
-                else:
-                    with result.to_arrow_reader(1 << 16) as reader:
-                        yield reader
+                reader = wait_for(start)
+                batches = iter(lambda: wait_for(next, reader, None), None)
+                try:
+                    yield pa.RecordBatchReader.from_batches(reader.schema, batches)
+                finally:  # The caller may have stopped early, and DuckDB must not read on.
+                    cursor.interrupt()
+                    reading.close()
+                    aside.submit(reader.close)
         except BrokenPipeError:
             raise
         except (duckdb.Error, pa.ArrowException, OSError) as error:

@@ -3,13 +3,15 @@
 import os
 from collections import deque
 
+from warpforge import _threads
 from warpforge._errors import WarpForgeError
 from warpforge._schema.tables import TABLES
 from warpforge._store.bucket import Bucket, is_url
 
 _MARKER = "warpforge.json"
-_OWN_FOLDERS = {"journal", "manifest", "vendor", *TABLES}
+_OWN_FOLDERS = {"journal", "manifest", "upload", "vendor", *TABLES}
 ITSELF = "."
+BUCKET_WORKERS = 16  # They mostly wait for the server.
 
 
 def is_one_trace(location: str) -> bool:
@@ -38,11 +40,30 @@ def as_text(name: str) -> str:
 
 
 def _in_bucket(url: str) -> dict[str, str]:
-    from warpforge._store.mirror import traces_under
+    """Level by level, with one listing for each folder, and none of a trace's parts."""
+    from pyarrow.fs import FileSelector
 
     bucket = Bucket(url)
     bucket.require_bucket()
-    return {each.removeprefix(f"{bucket.url}/"): each for each in traces_under(url)}
+
+    def entries(folder: str) -> dict[str, bool]:
+        with bucket.explaining():
+            listed = bucket.filesystem.get_file_info(FileSelector(bucket.key(folder), True))
+        return {info.base_name: info.is_file for info in listed}
+
+    found, level = {}, [""]
+    with _threads.pool("runs", BUCKET_WORKERS) as pool:
+        while level:
+            listings, level = zip(level, pool.map(entries, level), strict=True), []
+            for folder, names in listings:
+                if is_trace := _MARKER in names or {"journal", "manifest"} <= names.keys():
+                    found[folder or ITSELF] = f"{bucket.url}/{folder}"
+                level += [
+                    f"{folder}/{name}" if folder else name
+                    for name, is_file in names.items()
+                    if name and not is_file and not _is_skipped(name, in_trace=is_trace)
+                ]
+    return found
 
 
 def _is_trace(path: str) -> bool:
@@ -53,8 +74,10 @@ def _is_trace(path: str) -> bool:
     return any(os.path.exists(os.path.join(path, *sign)) for sign in signs)
 
 
-def _is_ours(name: str) -> bool:
-    return name in _OWN_FOLDERS or name.startswith("before-rebuild-")
+def _is_skipped(name: str, *, in_trace: bool) -> bool:
+    """Hidden folders hold drafts of ours, and a file system's snapshots of the same runs."""
+    is_ours = name in _OWN_FOLDERS or name.startswith("before-rebuild-")
+    return name.startswith(".") or (in_trace and is_ours)
 
 
 def _in_folder(root: str) -> dict[str, str]:
@@ -83,8 +106,7 @@ def _in_folder(root: str) -> dict[str, str]:
         if is_trace := _is_trace(path):
             found[as_text(name)] = path
         for entry in entries:
-            # Hidden folders hold drafts of ours, and a file system's snapshots of the same runs.
-            if entry.name.startswith(".") or (is_trace and _is_ours(entry.name)):
+            if _is_skipped(entry.name, in_trace=is_trace):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 folders.append(os.path.join(name, entry.name))

@@ -6,10 +6,12 @@ only files that are needed are fetched and checked against their hashes, a few a
 
 import collections
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
@@ -18,6 +20,8 @@ import pyarrow.fs
 from warpforge import _threads
 from warpforge._errors import WarpForgeError
 from warpforge._store.fleet.catalogue import PARTITION_COLUMNS, Partition
+
+_MOST_COMBINATIONS = 1 << 18
 
 
 class Piece(NamedTuple):
@@ -40,7 +44,7 @@ class Reading:
     def __init__(self, workers: int) -> None:
         self.workers = workers
         self.pool = _threads.pool("scan", workers)
-        self.failure: BaseException | None = None
+        self.failure: WarpForgeError | None = None
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
@@ -65,6 +69,27 @@ def _possible(
     ]
     dataset = ds.FileSystemDataset(fragments, pa.schema(plain), form, disk)
     return {listed[int(fragment.path[1:])] for fragment in dataset.get_fragments(condition)}
+
+
+def _filtered(table: pa.Table, condition: pc.Expression, tested: list[str]) -> pa.Table:
+    """Arrow would spell out a long name for each row. This tests each combination of texts once."""
+    columns = [table[name] for name in tested]
+    if not all(pa.types.is_dictionary(each.type) and each.num_chunks == 1 for each in columns):
+        return table.filter(condition)
+    labels = [column.chunk(0) for column in columns]
+    sizes = [len(each.dictionary) + 1 for each in labels]  # The last is for null.
+    if not labels or math.prod(sizes) > _MOST_COMBINATIONS:
+        return table.filter(condition)
+    codes = np.zeros(len(table), np.intp)
+    for each, size in zip(labels, sizes, strict=True):
+        codes = codes * size + each.indices.fill_null(size - 1).to_numpy()
+    example = np.full(math.prod(sizes), -1)
+    example[codes] = np.arange(len(table))
+    present = np.flatnonzero(example >= 0)
+    distinct = table.select(tested).take(example[present]).append_column("_code", [present])
+    passes = np.zeros(len(example), bool)
+    passes[distinct.filter(condition)["_code"].to_numpy()] = True
+    return table.filter(pa.array(passes[codes]))
 
 
 class _Scanner(NamedTuple):
@@ -95,21 +120,22 @@ class Scan(ds.Dataset):  # type: ignore[misc]
         try:
             for table in self._tables(names, condition):
                 yield from (batch for batch in table.to_batches() if batch.num_rows)
-        except (WarpForgeError, KeyboardInterrupt) as error:
+        except WarpForgeError as error:
             self._reading.failure = self._reading.failure or error
             raise
 
     def _tables(self, names: list[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         # An expression does not list its columns. A word that only looks like one costs time alone.
-        tested = set() if condition is None else set(re.findall(r"\w+", str(condition)))
+        words = set() if condition is None else set(re.findall(r"\w+", str(condition)))
+        tested = [name for name in self.schema.names if name in words]
         needed = [name for name in self.schema.names if name in names or name in tested]
         chosen = self._chosen
-        if chosen and tested.intersection(PARTITION_COLUMNS):
+        if chosen and words.intersection(PARTITION_COLUMNS):
             chosen = _possible(chosen, condition, self.schema)
 
         def narrow(table: pa.Table) -> pa.Table:
             if condition is not None:
-                table = table.filter(condition)
+                table = _filtered(table, condition, tested)
             return table.select(names)
 
         def read(piece: Piece) -> Iterable[pa.Table]:
