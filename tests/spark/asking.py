@@ -26,7 +26,7 @@ def cluster():
     }
 
 
-if __name__ == "__main__":
+def main():
     for line in sys.stdin:
         if arguments := json.loads(line):
             result = cli_here(*arguments)

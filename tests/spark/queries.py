@@ -88,5 +88,8 @@ QUERIES = {
         asof join (values (0, 'p'), (5, 'q')) b(t, y) using (t)
         order by (y) desc, t
     """,
+    "a ring": """
+        select host, reason, count from losses where run = 'ring' and host <> 'node0' order by all
+    """,
     "no rows": "select run, host, name from kernels where run = 'absent' order by 1",
 }

@@ -1,11 +1,15 @@
 """A fleet of real captures, and of made-up runs whose ids and times are the same on purpose."""
 
+import contextlib
 import random
 import tarfile
+from unittest import mock
 
 from tests.analyses.scenes import US, Scene
 from tests.driving import ROOT
+from tests.ring.rings import Job
 from tests.timeline.scenes import Program
+from warpforge._journal import host
 
 REAL = ("counted", "salted", "training", "triton-timing")
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
@@ -59,6 +63,18 @@ def made_up(folder):
     training(folder / "b", "12e4", late_rank=2, collectives=False, annotate=True)
     windows = [(0, 0), (8000, 33_000), (69_500, 94_500), (120_000, 120_000)]
     training(folder / "sampled", "beef", late_rank=0, windows=windows)
+    ring(folder / "ring")
+
+
+def ring(path):
+    """On two hosts, and one file of its losses is of both."""
+    with contextlib.ExitStack() as stack:
+        job, ranks = Job(path, stack), []
+        for device in range(2):
+            with mock.patch.object(host, "host_name", return_value=f"node{device}"):
+                ranks.append(job.rank(device=device))
+        job.run(ranks, 8)
+        job.tend(max_age_s=4)
 
 
 def real(folder):

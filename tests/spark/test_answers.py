@@ -20,16 +20,18 @@ from tests.peers.processes import environment, program
 from tests.peers.seaweed import seaweed
 from tests.spark import runs
 from tests.spark.queries import QUERIES
+from tests.synthetic import training
 from warpforge._spark.plan import VIEWS
 
 MASTER = "local-cluster[2,1,1024]"
+_ASKING = "import sys; sys.path.append(sys.argv[1]); from tests.spark.asking import main; main()"
 _JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xverify:none"
 # All for the time that tiny data take on two cores.
 _SETTINGS = f"""
 spark.driver.extraJavaOptions {_JVM}
 spark.executor.extraJavaOptions {_JVM}
 spark.default.parallelism 2
-spark.sql.shuffle.partitions 2
+spark.sql.shuffle.partitions 1
 spark.sql.adaptive.enabled false
 spark.sql.codegen.wholeStage false
 spark.sql.codegen.factoryMode NO_CODEGEN
@@ -92,11 +94,12 @@ def _driver(folder, variables):
     (folder / "spark-defaults.conf").write_text(_SETTINGS)
     with (folder / "stderr").open("w+") as stray:
         process = subprocess.Popen(
-            [sys.executable, "-m", "tests.spark.asking"],
+            [sys.executable, "-c", _ASKING, ROOT],
             cwd=folder,
             env=environment(
                 folder,
-                PYTHONPATH=f"{ROOT}:{pyspark.parent}",
+                PYTHONPATH=str(pyspark.parent),
+                PYSPARK_PYTHON=str(program("python/bin/python")),  # It has no WarpForge.
                 SPARK_CONF_DIR=str(folder),
                 SPARK_LOCAL_DIRS=str(folder),
                 OPENBLAS_NUM_THREADS="1",
@@ -136,6 +139,7 @@ def _views(driver, fleet):
     }
     assert {row["source"] for row in found["steps"]} == {"span", "optimizer"}
     assert {row["is_seen"] for row in found["steps"]} == {True, False}
+    assert {row["state"] for row in found["observation"]} >= {"observed", "sampling", "expired"}
     assert any(row["is_estimate"] for row in found["kernel_totals"])
     assert any(row["corrected_ns"] for row in found["kernel_times"])
 
@@ -154,8 +158,11 @@ def test_spark_gives_duckdbs_answers(tmp_path, subtests):
         with subtests.test("views"):
             _views(driver, fleet)
 
-        with subtests.test("one trace"):
-            assert "run" not in driver.agrees(fleet / "a", "from windows order by all")[0]
+        with subtests.test("one live trace, whose rows are in no part yet"):
+            writer = training(tmp_path / "live", steps=2, close=False)
+            rows = driver.agrees(tmp_path / "live", "from kernels order by all")
+            writer.close("exited", 0)
+            assert (len(rows), "run" in rows[0]) == (16, False)
 
         with subtests.test("a bucket"):
             for run in ("a", "sampled"):

@@ -70,4 +70,4 @@ def read(
     for batch in numbers:
         for number in batch[0].to_pylist():
             for part in shares.value[number]:
-                yield from _batches(part, schema, bucket)
+                yield from _batches(Part(*part), schema, bucket)

@@ -102,7 +102,8 @@ class Sources:
             whole = with_partitions(whole)
         whole = whole.append(pa.field(RUN, pa.int32()))
         schema = pa.schema([(each, whole.field(each).type) for each in (*columns, RUN)])
-        parts = list(self._parts(table, chosen, for_views))
+        # As plain tuples: a broadcast would have executors import `Part`.
+        parts = [tuple(part) for part in self._parts(table, chosen, for_views)]
         context = self._spark.sparkContext
         tasks = min(len(parts), max(context.defaultParallelism, len(parts) // _MOST_PARTS_A_TASK))
         if parts:
