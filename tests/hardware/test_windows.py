@@ -53,7 +53,7 @@ def cycle(program, trace, seconds, jobs):
 
 
 def test_threads_that_launch_replay_capture_and_allocate_come_to_no_harm(cycling, tmp_path):
-    seconds, least = (100, 1000) if os.environ.get("SOAK") else (10, 50)
+    seconds, least = (110, 1000) if os.environ.get("SOAK") else (10, 50)
     assert cycle(cycling, tmp_path / "t", seconds, "llggca") >= least
     nodes = "select count(*) from kernels where short_name = 'replayed' group by correlation_id"
     assert set(rows(tmp_path / "t", nodes)) == {(20,)}
