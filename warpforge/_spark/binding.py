@@ -83,24 +83,23 @@ def _spell_out_groups(select: exp.Select) -> None:
 def _resolve_aliases(select: exp.Select, resolver: Resolver) -> None:
     """sqlglot leaves a name bare where it may be an alias. DuckDB's rules decide here."""
     group = select.args.get("group")
-    clauses = ("having", "qualify", "order", "distinct")
-    for clause in [select.args[each] for each in clauses if select.args.get(each)]:
+    for name in ("having", "qualify", "order", "distinct"):
+        if not (clause := select.args.get(name)):
+            continue
         for column in list(walk_here(clause)):
             if not isinstance(column, exp.Column) or column.table:
                 continue
             meant = {each.unalias() for each in select.expressions if each.alias == column.name}
             table = resolver.get_table(column)
             own = exp.column(column.name, table) if table else None
-            if clause.key == "having":
+            if name == "having":
                 inside = column.find_ancestor(exp.AggFunc, exp.Filter, exp.Having) is not clause
                 alias_first = not inside and not (group and own in group.expressions)
             else:
                 whole = column.parent
                 while isinstance(whole, exp.Paren):
                     whole = whole.parent
-                alias_first = whole is not None and (
-                    whole.parent is clause and clause.key != "qualify"
-                )
+                alias_first = whole is not None and (whole.parent is clause and name != "qualify")
             if own and not (meant and alias_first):
                 column.replace(own)
             elif len(meant) == 1 and (alias_first or column.name not in resolver.all_columns):
