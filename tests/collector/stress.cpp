@@ -75,6 +75,29 @@ void restarts(const std::string& folder, int count) {
   busy.join();
 }
 
+// Windows open and close while threads launch and replay graphs, and the program pauses.
+void sampled(int cycles) {
+  auto pause = exported<void(int, uint64_t)>("wf_pause");
+  auto skips = exported<int()>("wf_skips_gpu");
+  exported<void()>("wf_stop")();  // So that the next does not wait for CUDA to start.
+  if (!exported<int(const char*, int, const char*, size_t)>("wf_start")(getenv("WARPFORGE_TRACE"), 0, "", 0)) abort();
+  std::atomic<bool> done{false};
+  std::vector<std::thread> threads;
+  for (int thread = 0; thread < 3; ++thread) {
+    threads.emplace_back([&, thread] {
+      while (!done) work(thread, 1), usleep(500);
+    });
+  }
+  for (int cycle = 0; cycle < cycles; ++cycle) {
+    while (skips()) usleep(500);
+    int64_t finalized = double_get("finalized");
+    if (cycle % 3 == 2) pause(1, 1'000'000'000), pause(0, 0);
+    while (double_get("finalized") == finalized) usleep(500);
+  }
+  done = true;
+  for (std::thread& thread : threads) thread.join();
+}
+
 // Contexts of each service overlap and take turns while other threads are launching. Prints the
 // number of launches, and of the double's objects that were never given back.
 void contexts(int rounds) {
@@ -174,6 +197,8 @@ int main(int, char** argv) {
     for (;;) user_mark("mark");
   } else if (scene == "restarts") {
     restarts(argv[2], std::stoi(argv[3]));
+  } else if (scene == "sampled") {
+    sampled(std::stoi(argv[2]));
   } else if (scene == "salt") {
     salt();
   } else if (scene == "contexts") {

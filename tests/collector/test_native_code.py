@@ -10,12 +10,15 @@ import pytest
 from tests.doubles.build import HERE, build_doubles, compile_cpp, doubles_environment
 from tests.driving import execute, losses, need, rows, value
 from warpforge._capture import build
+from warpforge._journal import control
 from warpforge._journal.layout import TraceFolder
 from warpforge._resources import COLLECTOR_LIBRARY
 
 
-def new_trace(path):
+def new_trace(path, steering=None):
     TraceFolder(path).create(overwrite=False, overwrite_hint="")
+    if steering:
+        control.write(TraceFolder(path), steering)
     return path
 
 
@@ -30,12 +33,12 @@ def stress_program(folder, doubles, library):
     env = doubles_environment(doubles)
     env |= {"CUDA_INJECTION64_PATH": library, "NVTX_INJECTION64_PATH": library}
 
-    def run(trace, *arguments, status=0):
+    def run(trace, *arguments, status=0, steering=None):
         # Older sanitizers cannot cope with the address randomisation of newer kernels.
         fixed = ["setarch", platform.machine(), "-R"]
         prefix = fixed if shutil.which("setarch") and not execute(*fixed, "true").returncode else []
         command = [*prefix, folder / "stress", *arguments]
-        ours = {"WARPFORGE_TRACE": new_trace(trace), "WARPFORGE_FORCE_FLUSH": 0}
+        ours = {"WARPFORGE_TRACE": new_trace(trace, steering), "WARPFORGE_FORCE_FLUSH": 0}
         result = execute(*command, env=env | ours)
         assert (result.returncode, result.stderr) == (status, ""), result.stderr
         return result.stdout
@@ -75,6 +78,16 @@ def test_the_sanitizers_find_nothing(tmp_path, double_environment, sanitizer):
     check_contexts(run, tmp_path / "contexts")
     run(tmp_path / "salt", "salt")
     assert value(tmp_path / "salt", "select count(*) from salt") == 3 * 5 * 10 * 5
+    check_sampled(run, tmp_path / "sampled")
+
+
+def check_sampled(run, trace):
+    run(trace, "sampled", 6, steering=control.Control(1, False, 30_000_000, 100_000_000))
+    assert losses(trace) == {}
+    assert value(trace, "select count(*) from windows where duration_ns > 0") >= 6
+    assert rows(trace, "select distinct state from api_calls where category = 'launch'") == [
+        ("confirmed",)
+    ]
 
 
 def check_contexts(run, trace):
@@ -89,6 +102,10 @@ def check_contexts(run, trace):
 def test_a_launch_allocates_nothing(tmp_path, stress):
     assert stress(tmp_path / "trace", "allocations") == "0\n"
     assert len(TraceFolder(tmp_path / "trace").segments(0)) > 2  # It went through rotations.
+
+
+def test_sampled_windows_cycle_under_threads(tmp_path, stress):
+    check_sampled(stress, tmp_path / "trace")
 
 
 def test_exit_from_a_signal_handler_never_hangs(tmp_path, stress):

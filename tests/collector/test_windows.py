@@ -1,12 +1,14 @@
 """Sampling and steering: windows are whole, and CUPTI is let go of only where that is safe."""
 
 import os
+import signal
+from pathlib import Path
 
 import pytest
 
 from tests.driving import cli_here, losses, rows, value
 from tests.peers.processes import eventually
-from warpforge._journal import control
+from warpforge._journal import control, host, liveness
 from warpforge._journal.layout import TraceFolder
 
 # In a block, CUDA has started long since, so nothing waits for that.
@@ -24,6 +26,11 @@ BLOCK = """
         return warpforge.trace(TRACE, sample="30%", sample_window="30ms", **more)
     def plain(): launch("plain"); time.sleep(0.0005)
     def replay(): graph(5); time.sleep(0.0005)
+    def skips(): return warpforge._journal.current.writer().skips_gpu()
+    def through_windows(count, step):
+        for _ in range(count):
+            until(lambda: not skips(), step)
+            until(skips, step)
     def cycled(count): return lambda: setting("finalized") >= count
     init()
 """
@@ -43,7 +50,10 @@ def test_windows_are_whole_while_threads_launch_and_replay_graphs(gpu):
     def spanned():
         with warpforge.span("step"): plain()
     with sampled():
-        in_threads(cycled(8), plain, spanned, replay, replay)
+        watcher = threading.Thread(target=through_windows, args=(7, spanned))
+        watcher.start()
+        is_done = lambda: cycled(8)() and not watcher.is_alive()
+        in_threads(is_done, plain, spanned, replay, replay)
     """,
     )
     assert losses(gpu.trace) == {}
@@ -111,8 +121,8 @@ def test_where_it_cannot_let_go_it_says_so_and_still_samples(gpu, scene, reason)
         gpu,
         f"""
     {scene}
-    before, began = setting("finalized"), time.monotonic()
-    until(lambda: time.monotonic() - began > 0.5, plain)
+    before = setting("finalized")
+    through_windows(3, plain)
     assert setting("finalized") == before
     recording.__exit__(None, None, None)
     """,
@@ -132,9 +142,10 @@ def test_a_capture_and_an_idle_replayer_each_put_off_letting_go(gpu):
         until(lambda: time.monotonic() - began > 0.4, plain)
         assert setting("finalized") == before
     def in_a_window(step):
-        until(lambda: not warpforge._journal.current.writer().skips_gpu(), plain)
+        until(lambda: not skips(), plain)
+        before = setting("finalized")
         step()
-        return not warpforge._journal.current.writer().skips_gpu()
+        return not skips() and setting("finalized") == before
     with warpforge.trace(TRACE, sample="50%", sample_window="100ms"):
         while not in_a_window(lambda: capture(9)): capture(0)
         for_a_while()
@@ -189,6 +200,100 @@ def test_another_profiler_between_windows_is_named_once(gpu):
     )
     assert result.stderr.count("another profiler has taken CUPTI") == 1
     assert list(losses(gpu.trace)) == ["cupti_conflict"]
+
+
+def test_a_window_that_the_flusher_sleeps_through_is_no_sign_of_another_profiler(gpu):
+    result = play(
+        gpu,
+        """
+    def nap(): time.sleep(0.001)
+    with warpforge.trace(TRACE, sample="30%", sample_window="20ms"):
+        began = time.monotonic()
+        while time.monotonic() - began < 1.5 or setting("finalized") < 3:
+            until(lambda: not skips(), nap)
+            time.sleep(0.005), launch()
+            until(skips, nap)
+    """,
+    )
+    assert (result.stderr, losses(gpu.trace)) == ("", {})
+
+
+def test_several_contexts_are_the_reason_even_once_a_graph_needs_cupti(gpu):
+    play(
+        gpu,
+        """
+    def on_both():
+        for device in (0, 1): configure(device=device); replay()
+    with warpforge.trace(TRACE, sample="50%", sample_window="100ms"):
+        through_windows(3, on_both)
+    """,
+    )
+    assert rows(gpu.trace, REASONS) == [("the process works in several CUDA contexts",)]
+
+
+def test_ids_that_come_round_in_a_long_pause_are_new_ones(gpu):
+    play(
+        gpu,
+        """
+    with warpforge.trace(TRACE) as recording:
+        configure(correlation=100), launch("before")
+        recording.pause()
+        for quarter in (1, 2, 3): configure(correlation=quarter << 30), launch("paused")
+        recording.resume()
+        configure(correlation=100), launch("after")
+    """,
+    )
+    ids = rows(gpu.trace, "select name, correlation_id from kernels order by start_ns")
+    assert [(name, its - ids[0][1]) for name, its in ids] == [("before", 0), ("after", 1 << 32)]
+
+
+def test_sampling_that_goes_unheeded_is_said(gpu):
+    """Some file systems let everyone write to every file."""
+    result = gpu.run(
+        """
+        os.chmod(os.environ["WARPFORGE_TRACE"] + "/journal/control", 0o666)
+        init(); launch()
+        """,
+        flags=["--sample", "0.01%"],
+    )
+    assert result.stderr.count("all GPU work is recorded, with no sampling or pause") == 1
+    assert value(gpu.trace, "select count(*) from kernels") == 1
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"], ids=["ended", "killed"])
+def test_readers_can_tell_whether_the_collector_lives(gpu, tmp_path, ending):
+    trace = TraceFolder(tmp_path / "bare")
+    trace.create(overwrite=False, overwrite_hint="")
+    # No projector runs, which would otherwise speak for it. The child must not keep it alive.
+    program = gpu.start(
+        f"""
+        from warpforge._resources import COLLECTOR_LIBRARY
+        import ctypes
+        collector = ctypes.CDLL(str(COLLECTOR_LIBRARY))
+        assert collector.wf_start({os.fsencode(trace.path)!r}, 0, b"", ctypes.c_size_t(0))
+        reading, writing = os.pipe()
+        if not os.fork(): os.write(writing, b"."); sys.stdin.read(); os._exit(0)
+        os.read(reading, 1)
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        print(flush=True)
+        signal.sigwait([signal.SIGUSR1])
+        {ending}
+        """,
+        launcher=False,
+    )
+    pid = program.pid
+    alive = Path(trace.writer(0), "alive")
+    stamp = f"{host.boot_id()} {pid}\n"
+    assert (alive.read_text(), liveness.is_alive(trace, 0)) == (stamp, True)
+    assert os.listdir(Path(trace.journal, "hosts", host.boot_id())) == ["00000"]
+    assert (liveness.home_slots(trace), liveness.has_other_hosts(trace)) == ([0], False)
+    assert liveness.last_sign_s(trace, 0) == alive.stat().st_mtime
+    os.kill(pid, signal.SIGUSR1)
+    program.wait()
+    assert not liveness.is_alive(trace, 0)
+    assert alive.read_text() == stamp + "ended\n" * (ending == "pass")
+    program.communicate()
 
 
 def test_only_the_owners_own_file_steers(gpu):

@@ -104,9 +104,15 @@ void restart() {
     limit = limit * 10 + *megabytes - '0';
   }
   if (limit < 1 || limit > kMostBuffers) limit = kMostBuffers;
-  held_count = 0;  // Any that CUPTI never returned are leaked: it may still write to them.
   requests = records = 0;
   drops_unknown = false;
+}
+
+// They are leaked, as CUPTI may still write to them.
+void forget_held() {
+  Locked reading(reading_lock);
+  Locked lock(pool_lock);
+  held_count = 0;
 }
 
 void replenish() {

@@ -8,6 +8,9 @@ namespace wf::buffers {
 // A new recording begins.
 void restart();
 
+// CUPTI has been taken, perhaps again. The counts of progress go on, as the watches compare them.
+void forget_held();
+
 // Keeps a few buffers ready, with their pages present, and gives back any surplus.
 void replenish();
 

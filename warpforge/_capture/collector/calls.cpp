@@ -172,7 +172,18 @@ bool starts_work(const Function& function) {
 
 uint64_t weight_of(const Function& function) { return uint64_t{starts_work(function)} << 32 | 1; }
 
+// It is counted before the second look, so whoever pauses and then finds no call can trust that.
+bool admit(const Function& function) {
+  if (is_paused.load(kRelaxed)) return false;
+  unreturned_calls += weight_of(function);
+  if (!is_paused) return true;
+  unreturned_calls -= weight_of(function);
+  return false;
+}
+
 void skip(uint32_t correlation) {
+  unwrap(correlation);  // Or a long pause would lose count of how often they have wrapped.
+  if (!notes_skipped.load(kRelaxed)) return;
   skipped[correlation % kSkipped].store(correlation, kRelaxed);
   has_skipped.store(true, kRelaxed);
 }
@@ -224,7 +235,6 @@ void write_node(CUgraphNode node, CUgraphNode original, uint64_t span) {
 }
 
 void enter(Function& function, const CUpti_CallbackData& call, Thread& thread) {
-  unreturned_calls.fetch_add(weight_of(function), kRelaxed);
   spans::Place place = locate(function, thread);
   CallBeginEvent event{};
   event.call = last_call.fetch_add(1, kRelaxed) + 1;
@@ -327,8 +337,10 @@ void serve_exit(const Function& function, const CUpti_CallbackData& call, Thread
 void leave(const Function& function, const CUpti_CallbackData& call, Thread& thread) {
   bool was_counted = thread.hold == services::Hold::kDevice;
   uint64_t data = *call.correlationData;  // Before any call of ours.
-  // A capture that began before CUPTI was held shows only by its launches.
-  if (thread.captured && starts_work(function) && !gate::is_capturing()) has_older_capture = true;
+  // A capture that began before CUPTI was held shows only by its launches. If this one's entry
+  // went unseen, `captured` is left over from something else.
+  if (thread.captured && holds_anything(thread) && starts_work(function) && !gate::is_capturing())
+    has_older_capture = true;
   if (function.capture == Capture::kEnds) has_older_capture = false;
   if (thread.hold != services::Hold::kNothing || function.capture != Capture::kNeither)
     serve_exit(function, call, thread);
@@ -400,9 +412,9 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
   *call.correlationData = 0;
   bool is_wanted =
       function.category != Category::kOther || function.allocates || records_all.load(kRelaxed);
-  if (is_wanted && !is_paused.load(kRelaxed)) {
+  if (is_wanted && admit(function)) {
     enter(function, call, thread);
-  } else if (notes_skipped.load(kRelaxed) && starts_work(function)) {
+  } else if (starts_work(function)) {
     skip(call.correlationId);
   }
   serve_entry(function, call, thread);

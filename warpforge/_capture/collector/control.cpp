@@ -45,18 +45,19 @@ uint64_t scatter(uint64_t number) {
 
 }  // namespace
 
-void read(Wish& wish) {
+bool read(Wish& wish) {
   char path[kPathBytes], text[128] = {};
   format(path, sizeof path, "%s/control", journal::folder());
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (file < 0) return;
-  bool is_read = is_owners(file) && ::read(file, text, sizeof text - 1) > 0;
+  if (file < 0) return true;
+  bool counts = is_owners(file), is_read = pread(file, text, sizeof text - 1, 0) > 0;
   close(file);
   uint64_t numbers[4];
-  if (!is_read || !parse(text, numbers)) return;
+  if (!is_read || !parse(text, numbers)) return true;
   auto [serial, paused, window, period] = numbers;
   bool is_sampled = window && window < period && period < kLongestPeriod;
-  wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0};
+  if (counts) wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0};
+  return counts || !(is_sampled || paused);
 }
 
 void answer(uint64_t serial) {

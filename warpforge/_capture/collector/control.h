@@ -11,8 +11,9 @@ struct Wish {
   bool is_paused;
 };
 
-// Leaves `wish` as it is if the file is missing, unreadable or not the owner's alone.
-void read(Wish& wish);
+// Leaves `wish` as it is if the file is missing, unreadable or not the owner's alone. False if it
+// is for that last reason that a wish to sample or pause goes unheeded.
+bool read(Wish& wish);
 
 // Tells `warpforge pause` and `resume` that this process has done as they asked.
 void answer(uint64_t serial);

@@ -18,17 +18,18 @@ constexpr char kCapturing[] = "a graph is being captured";
 constexpr char kReplaying[] = "the threads that replay graphs cannot all be held at once";
 
 // Returns why not, if the program and its device have not come to rest.
-const char* bring_to_rest() {
+const char* bring_to_rest(bool& has_graphs) {
   if (replays::are_rewritten() && !parking::stop_replayers()) return kReplaying;
   gate::remove_prop();
   if (!parking::stop_all(standstill::await))
     return calls::is_capturing() ? kCapturing : "the device does not run out of work";
-  if (replays::are_rewritten() && !parking::has_all_replayers()) return kReplaying;
+  has_graphs = replays::are_rewritten();
+  if (has_graphs && !parking::has_all_replayers()) return kReplaying;
   return lasting_obstacle();
 }
 
 // Threads that were outside CUDA are not held, and go on meanwhile.
-void shut_down() {
+void shut_down(bool has_graphs) {
   buffers::flush();
   subscription::disable_records();
   buffers::flush_by_force();
@@ -36,7 +37,9 @@ void shut_down() {
   services::use(nullptr);
   subscription::disable_callbacks();
   parking::open_gate();
-  if (!subscription::await_entries() || replays::are_spoiled()) {
+  // A thread may have come to the gate since then, with its first replay.
+  if (!subscription::await_entries() || replays::are_spoiled() ||
+      (has_graphs && !parking::has_all_replayers())) {
     subscription::unsubscribe();
   } else if (!parking::run(subscription::finalize_here)) {
     subscription::finalize();
@@ -48,18 +51,20 @@ void shut_down() {
 const char* lasting_obstacle() {
   if (!subscription::can_finalize()) return "before CUDA 12.6, CUPTI cannot be attached again";
   if (calls::device_has_failed()) return "the device has failed";
-  if (replays::are_spoiled()) return "a graph has been replayed in a pause, and now needs CUPTI";
   // Shutting down keeps launches out while it waits for each device, and a collective's kernel on
   // one may be waiting for its launch on another.
-  return standstill::contexts() > 1 ? "the process works in several CUDA contexts" : nullptr;
+  if (standstill::contexts() > 1) return "the process works in several CUDA contexts";
+  return replays::are_spoiled() ? "a traced graph has been replayed unrecorded, and now needs CUPTI"
+                                : nullptr;
 }
 
 const char* let_go(uint64_t& held_up) {
   held_up = 0;
   if (calls::unreturned().all) return "a call from the last window has not returned";
   if (calls::is_capturing()) return kCapturing;
-  const char* why = bring_to_rest();
-  if (!why) shut_down();
+  bool has_graphs = false;
+  const char* why = bring_to_rest(has_graphs);
+  if (!why) shut_down(has_graphs);
   held_up = parking::release();
   return why;
 }

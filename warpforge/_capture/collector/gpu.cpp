@@ -39,7 +39,7 @@ std::atomic<pid_t> ordering_thread;
 std::atomic<uint64_t> order_patience, flusher_heartbeat;
 
 std::atomic<bool> attached;
-bool off_limits;  // Inherited through a fork, or stuck.
+std::atomic<bool> off_limits;  // Inherited through a fork, or stuck.
 bool may_force;
 
 // Returns whether everything arrived.
@@ -102,8 +102,11 @@ void* flusher(void*) {
       order = kNone;
       return nullptr;
     }
+    // It was given up for stuck, and its recording has ended without it.
+    if (off_limits && !attached) return nullptr;
     rest = windows::steer(ordered == kSteer ? order_patience.load() : kSteeringPatience);
-    if (ordered != kNone) order = kNone;
+    beat();
+    order.compare_exchange_strong(ordered, kNone);  // A signal handler may have ordered a stop.
     if (subscription::handle()) {
       buffers::flush();
       salt::after_flush();
@@ -121,12 +124,12 @@ void give_order(Order what, uint64_t patience) {
   if (!attached || off_limits) return;
   ordering_thread = syscall(SYS_gettid);
   order_patience = patience;
-  flusher_heartbeat = now();
+  uint64_t ordered_at = now();
   order = what;
   syscall(SYS_futex, &order, FUTEX_WAKE_PRIVATE, 1);
   while (order != kNone) {
-    uint64_t heartbeat = flusher_heartbeat;
-    if (now() > heartbeat + kCuptiTimeout) {
+    uint64_t heartbeat = flusher_heartbeat;  // It may be in a long step of its own.
+    if (now() > (heartbeat > ordered_at ? heartbeat : ordered_at) + kCuptiTimeout) {
       off_limits = true;
       return journal::lose_aloud("gpu_unobserved",
                                  "CUPTI has stopped answering, so its last records are missing");
@@ -201,7 +204,7 @@ void detach(uint64_t patience, bool for_good) {
 
 void pause(uint64_t patience) {
   if (windows::is_paused_by_program.exchange(true)) return;
-  contexts::suspend(!attached);
+  if (!attached) contexts::suspend(true);
   give_order(kSteer, patience);
 }
 
@@ -223,7 +226,7 @@ void hold_on() {
 bool is_attached() { return attached; }
 
 void abandon() {
-  off_limits |= attached;
+  if (attached) off_limits = true;
   attached = false;
   windows::forget();
   windows::lock.unlock();

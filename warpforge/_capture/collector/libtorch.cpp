@@ -75,7 +75,9 @@ Callback callback_for(Scope scope, Context (*start)(const void*),
 }
 
 // A process that has not started CUDA, such as a data loader's worker, does no more than this.
-bool is_wanted(const void* record) { return !windows::is_between() && !torch.is_async(record); }
+bool is_wanted(const void* record) {
+  return gpu::is_attached() && !windows::is_resting() && !torch.is_async(record);
+}
 
 Context on_operator(const void* record) {
   if (is_wanted(record)) operators::begin(record, torch.name(record), {0, torch.next_number()});

@@ -9,7 +9,7 @@ namespace {
 
 // Waiting for the first thread holds nobody up.
 constexpr uint64_t kFirstPatience = 200 * kMillisecond, kOthersPatience = 20 * kMillisecond;
-constexpr uint64_t kCallPatience = 100 * kMillisecond;
+constexpr uint64_t kCallPatience = 100 * kMillisecond, kJobPatience = 2 * kSecond;
 constexpr int kMostRounds = 4;
 
 enum Wanted { kNobody, kReplayers, kEverybody };
@@ -52,6 +52,9 @@ bool run(void (*job)()) {
   if (!parked) return false;
   is_job_done = false;
   given_job = job;
+  // The thread may have been leaving an earlier stop, or be in a signal handler that never returns.
+  if (!wait_until([] { return !given_job; }, kJobPatience) && given_job.exchange(nullptr))
+    return false;
   while (!is_job_done) sleep_for(kMillisecond / 10);
   return true;
 }

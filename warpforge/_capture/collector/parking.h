@@ -15,7 +15,7 @@ bool has_all_replayers();
 // waits at it. False if that takes too long. `is_ready` may then wait for more, and veto.
 bool stop_all(bool (*is_ready)());
 
-// On a thread that is stopped. False if there is none.
+// On a thread that is stopped. False if none takes it up.
 bool run(void (*job)());
 
 void open_gate();

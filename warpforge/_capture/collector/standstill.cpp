@@ -15,7 +15,7 @@ constexpr uint64_t kDestroyPatience = 5 * kSecond;
 constexpr uint64_t kLongestKernel = 100 * kMillisecond, kLongestQueue = 2 * kSecond;
 
 std::atomic<CUcontext> known[64];
-std::atomic<bool> is_waiting, are_idle;
+std::atomic<bool> is_waiting, is_awaited, are_idle;
 
 // On a thread of its own, as there is no limit to how long this can take.
 void* await_devices(void*) {
@@ -27,7 +27,8 @@ void* await_devices(void*) {
   for (std::atomic<CUcontext>& each : known) {
     CUcontext context = each;
     if (!all || !context) continue;
-    all = !set_current(context) && !synchronize();
+    // If this thread was slow to start, the program has gone on, and may have begun a capture.
+    all = !set_current(context) && is_awaited && !synchronize();
     if (all) devices::use_current();  // So that it is monitored, even before its first record.
     set_current(nullptr);
   }
@@ -80,9 +81,10 @@ int contexts() {
 bool await() {
   if (is_waiting || calls::is_capturing()) return false;
   are_idle = false;
-  is_waiting = true;
+  is_waiting = is_awaited = true;
   if (!start_thread("warpforge-wait", await_devices, nullptr)) is_waiting = false;
   await_while_getting_on();
+  is_awaited = false;
   return are_idle;
 }
 

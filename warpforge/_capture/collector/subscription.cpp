@@ -100,7 +100,8 @@ CUptiResult take(bool all_calls, bool is_again) {
   CUptiResult result = nvidia.cuptiSubscribe(&subscriber, on_callback, nullptr);
   if (!result) {
     standstill::restart();
-    buffers::restart();
+    if (!is_again) buffers::restart();
+    buffers::forget_held();
     buffers::replenish();
     result = ask_for_callbacks(all_calls, is_again);
     if (result) nvidia.cuptiUnsubscribe(subscriber);

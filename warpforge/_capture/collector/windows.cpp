@@ -40,6 +40,7 @@ enum Phase {
 };
 
 std::atomic<Phase> phase;
+std::atomic<bool> is_steered;  // What should_let_go() last said, for other threads.
 control::Wish wish;
 control::Window due;  // The sampled window that is open, or next.
 uint64_t window;      // The last to be opened.
@@ -73,6 +74,13 @@ bool is_paused() { return is_paused_by_program || wish.is_paused; }
 
 // A pause of the program's own is usually short, and keeps hold of CUPTI.
 bool should_let_go() { return wish.period || wish.is_paused; }
+
+bool read_wish() {
+  bool is_heeded = control::read(wish);
+  is_steered = should_let_go();
+  next_reading = now() + kControlInterval;
+  return is_heeded;
+}
 
 bool has_services() { return is_held_for_contexts || contexts::need_cupti() || salt::is_looking; }
 
@@ -143,7 +151,7 @@ void close(uint64_t patience) {
   calls::pause(true);
   close_window(now());
   phase = kClosing;
-  sleep_for(kMillisecond / 2);  // For a thread that has just found it open to count its call.
+  sleep_for(kMillisecond / 2);  // Most calls that are under way have returned by then.
 }
 
 void finish_closing() {
@@ -213,16 +221,16 @@ CUptiResult begin(bool all, bool cuda_running) {
   all_calls = all, began_running = cuda_running;
   are_services_on = has_complained = false;
   said_reason = obstacle = nullptr;
-  control::read(wish);
-  next_reading = now() + kControlInterval;
+  if (!read_wish()) {
+    warn(
+        "all GPU work is recorded, with no sampling or pause: the trace's journal/control must "
+        "belong to the owner of journal/, and nobody else may write to it");
+  }
   phase = kHeld;
   bool observes = !is_paused() && is_window_due();
-  if (!observes) {
-    mark_gap();
-  } else if (CUptiResult result = open()) {
-    return result;
-  }
-  salt::begin(!observes);
+  if (CUptiResult result = observes ? open() : CUPTI_SUCCESS) return result;
+  if (phase != kOpen) mark_gap();
+  salt::begin(phase != kOpen);
   contexts::suspend(true);
   switch_services(wants_services(observes), cuda_running, 0);
   say(should_let_go() ? lasting_obstacle() : nullptr);
@@ -232,10 +240,7 @@ CUptiResult begin(bool all, bool cuda_running) {
 
 uint64_t steer(uint64_t patience) {
   Locked locked(lock);
-  if (now() >= next_reading) {
-    control::read(wish);
-    next_reading = now() + kControlInterval;
-  }
+  if (now() >= next_reading) read_wish();
   bool observes = is_window_due() && !is_paused();
   if (phase == kReleased && (observes || is_held_for_contexts)) take_again();
   if (phase == kOpen && !observes) close(patience);
@@ -250,7 +255,7 @@ uint64_t steer(uint64_t patience) {
     try_to_let_go();
     if (!stuck_since) stuck_since = now();
   }
-  if (phase == kReleased || !should_let_go()) stuck_since = 0;
+  if (phase == kReleased || !should_let_go()) stuck_since = 0, obstacle = nullptr;
   if (!reason && stuck_since && now() - stuck_since > kWorthSaying) reason = obstacle;
   say(reason);
   if (answered != wish.serial) control::answer(answered = wish.serial);
@@ -264,6 +269,7 @@ void resume_here() {
 }
 
 bool is_between() { return phase != kOpen; }
+bool is_resting() { return is_steered && is_between(); }
 
 void end() {
   phase == kOpen ? close_window(now()) : mark_gap();

@@ -27,6 +27,10 @@ void resume_here();
 // Whether GPU work that is launched now is left out.
 bool is_between();
 
+// Likewise, but not in a short pause of the program's own, after which a backward pass may yet need
+// to know its forward operators.
+bool is_resting();
+
 void end();
 
 // The recording is over, or was the parent's.
