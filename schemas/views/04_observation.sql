@@ -15,8 +15,10 @@ with stretches as (
         ) as end_ns,
         'window' as kind
     from windows
-    left join (select distinct process_id, true as is_steered from steering where mode <> 'expired')
-        using (process_id)
+    left join (
+        select distinct process_id, true as is_steered from steering
+        where mode <> 'expired' and start_ns is not null
+    ) using (process_id)
     union all
     select
         process_id,
@@ -28,6 +30,7 @@ with stretches as (
     from steering
     left join (select process_id, min(start_ns) as first_ns from windows group by process_id)
         using (process_id)
+    where start_ns is not null
 ),
 scopes as (
     select

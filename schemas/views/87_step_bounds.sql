@@ -3,7 +3,7 @@
 -- the end of one iteration's last `Optimizer.step#…` annotation to the end of the next one's.
 -- Columns: `process_id`, `step` (from 0), `source` (`span` or `optimizer`), `span_id` (that span or
 -- annotation), `start_ns`, `duration_ns` (null if it was not seen to end), `is_seen` (whether all the
--- GPU work that it launched is in the trace).
+-- GPU work that it launched is in the trace, but for any part that the program's own pause left out).
 
 with marks as materialized (
     select
@@ -74,7 +74,7 @@ found as (
 -- `gpu_seen` knows nothing of a ring, nor of the time between two annotations.
 gaps as (
     select process_id as gap_process, start_ns as gap_ns, start_ns + duration_ns as resumed_ns
-    from pauses semi join steering using (process_id)
+    from pauses semi join (from steering where start_ns is not null) as steered using (process_id)
 )
 select
     process_id,
@@ -83,6 +83,10 @@ select
     span_id,
     start_ns,
     end_ns - start_ns as duration_ns,
-    coalesce(gpu_seen, 'full') = 'full' and coalesce(resumed_ns <= start_ns, true) as is_seen
+    if(
+        process_id in (select process_id from steering),
+        coalesce(gpu_seen, 'full') = 'full' and coalesce(resumed_ns <= start_ns, true),
+        kind = 'optimizer' or coalesce(gpu_seen, 'full') <> 'none'
+    ) as is_seen
 from (select *, coalesce(end_ns, 9223372036854775807) as until_ns from found) as found
 asof left join gaps on process_id = gap_process and until_ns > gap_ns

@@ -6,8 +6,8 @@
 -- by over 20% and by over 7.5 median absolute deviations, in a process with at least five steps.
 -- Columns: `process_id`, `step`, `source`, `span_id`, `start_ns`, `duration_ns` (on the host),
 -- `elapsed_ns`, `end_ns` (these three are null for an open step), `kernels`, `busy_ns` (the union of
--- its work; null if none has a time), `is_warm_up`, `is_outlier`, `is_seen`. A step that was not
--- seen fully has only its times on the host: the four after `duration_ns` are null.
+-- its work; null if none has a time), `is_warm_up`, `is_outlier`, `is_seen`. A step that is not
+-- seen has only its times on the host: the four after `duration_ns` are null.
 
 with bounds as materialized (from step_bounds),
 -- One pass in launch order gives each launch its step.

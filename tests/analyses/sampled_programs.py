@@ -22,6 +22,7 @@ class Load:
     queue: int = 10**9  # A launch blocks while so many are pending.
     stall_ns: int = 0  # Of the host, on attaching and on detaching.
     drains: bool = False  # Whether attaching waits for the device.
+    drag_ns: int = 0  # Added to each launch in a window.
 
 
 LOADS = {
@@ -49,6 +50,7 @@ def simulate(load, length_ns, windows):
     while host < length_ns:
         began, kernels = host, []
         for _ in range(load.kernels):
+            host += load.drag_ns * (passed % 2)
             host = max(host + load.launch_ns, ends[-load.queue] if len(ends) > load.queue else 0)
             if passed < len(edges) and host >= edges[passed]:
                 host, passed = host + load.stall_ns, passed + 1

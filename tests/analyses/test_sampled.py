@@ -1,18 +1,21 @@
 """A sampled run's estimates against its truth, and what every reader makes of its gaps."""
 
 import dataclasses
+import itertools
 import json
 from unittest import mock
 
 import pytest
 
 import warpforge
-from tests.analyses.sampled_programs import LOADS, MS, S, record, steer
+from tests.analyses.sampled_programs import LOADS, MS, Load, S, record, steer
 from tests.analyses.scenes import scene, table
 from tests.driving import cli_here
 from tests.hosts.ranks import add_rank, rhythm
 from tests.operators.scenes import TorchProgram, inputs
 from tests.timeline.scenes import Program, export
+from warpforge._analysis import coverage_words
+from warpforge._analysis.estimates import has_gaps
 from warpforge._analysis.measures import measure
 from warpforge._analysis.summary import summarise
 from warpforge._analysis.sweep import swept
@@ -20,6 +23,7 @@ from warpforge._journal import host
 from warpforge._journal.file_writer import FileWriter
 from warpforge._journal.layout import TraceFolder
 from warpforge._store import parts
+from warpforge._store.narrowing import narrowed
 from warpforge._store.projection import expired_rows
 from warpforge._store.thinning import thinned
 
@@ -63,6 +67,54 @@ def test_estimates_are_within_a_few_percent_of_the_truth(runs, name):
     assert row["busy_ns"] / row["observed_ns"] == pytest.approx(work_ns / kernels[-1][2], rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("spans", "share", "words"),
+    [(True, 1, "by the count of `step` spans"), (False, 0.7, "may then be a third too low")],
+)
+def test_a_loop_that_windows_slow_is_scaled_by_its_spans(tmp_path, spans, share, words):
+    load = Load(2, MS, 10 * MS, drag_ns=5 * MS)
+    steps = record(tmp_path / "t", load, count=4, spans=spans)
+    with warpforge.open(tmp_path / "t") as trace:
+        found = summarise(trace)
+    [kernel], [gpu] = found["estimates"]["kernels"], found["estimates"]["devices"]
+    assert kernel["count"] == pytest.approx(share * 2 * len(steps), rel=0.03)
+    assert gpu["busy_share"] == pytest.approx(share * 2 * MS * len(steps) / (24 * S), rel=0.03)
+    assert words in " ".join(coverage_words.sampling(found["coverage"]))
+
+
+def test_spans_that_are_not_alike_do_not_set_the_scale(tmp_path):
+    """An idle server polls, and so has most of its steps where it has no work."""
+    with Program(tmp_path / "t") as program:
+        steer(program, 0, 2 * S)
+        for window in ((0, 0), (MS, S + MS), (2 * S, 2 * S)):
+            program.window(*window)
+        starts = [*range(0, 1900 * MS, 20 * MS), *range(1900 * MS, 2 * S + 1, MS // 2)]
+        for start, end in itertools.pairwise(starts):
+            program.span("step", start, end)
+    assert ask(tmp_path / "t", "select scale, scaled_by from coverage") == [
+        {"scale": pytest.approx(2), "scaled_by": None}
+    ]
+
+
+def test_findings_count_steps_rightly_where_time_passes_between_them(tmp_path):
+    record(tmp_path / "t", Load(10, MS, 5 * MS, rest_ns=50 * MS), count=4)
+    assert "10 gaps a step" in " ".join(cli_here("summary", tmp_path / "t").stdout.split())
+
+
+def test_a_step_keeps_its_figures_if_the_program_itself_paused_within_it(tmp_path):
+    with Program(tmp_path / "t") as program:
+        for window in ((0, 13 * MS), (15 * MS, 20 * MS), (30 * MS, 40 * MS)):
+            program.window(*window)
+        for start in range(0, 40 * MS, 10 * MS):
+            span = program.span("step", start + 1, start + 9 * MS + 1)
+            if start != 20 * MS:
+                call = program.call(start + MS, start + MS + 1, span=span)
+                program.kernel("work", start + MS, start + 2 * MS, correlation=call)
+    rows = ask(tmp_path / "t", "select elapsed_ns, kernels, busy_ns from steps order by step")
+    seen, unseen = (9 * MS, 1, MS), (None, None, None)
+    assert [tuple(row.values()) for row in rows] == [seen, seen, unseen, seen]
+
+
 @pytest.mark.parametrize("name", ["deep queue", "synchronous steps"])
 def test_unseen_work_at_the_start_of_a_window_is_not_idle_time(runs, name):
     path, steps = runs(name)
@@ -96,6 +148,10 @@ def test_a_thinned_or_narrowed_trace_keeps_the_edges_of_its_windows(runs):
     query = "select sum(idle_ns) / sum(duration_ns) as share from gpu_busy"
     with warpforge.open(path) as trace, thinned(trace, 900) as sample:
         assert sample.sql(query)[0][0].as_py() < 0.01
+        with narrowed(trace, None, None, "step", None) as chosen:
+            whole_steps = "select distinct kernels from steps where is_seen"
+            assert chosen.sql(whole_steps).to_pylist() == [{"kernels": 20}]
+            assert has_gaps(chosen)
     part = json.loads(cli_here("summary", path, "--span", "step", "--json").stdout)
     assert part["devices"][0]["idle_ns"] < 0.01 * part["devices"][0]["busy_ns"]
     assert part["estimates"] is None

@@ -47,6 +47,13 @@ def sampling(rows: list[Row]) -> Iterator[str]:
         f"saw {duration(row['observed_ns'])} of {duration(row['represented_ns'])}"
     )
     yield words + f" (the longest of {len(sampled):,} processes)" * (len(sampled) > 1) + "."
+    if all(each["scaled_by"] for each in seen):
+        yield f"Totals are scaled by the count of `{row['scaled_by'][:60]}` spans."
+    else:
+        yield (
+            "Totals are scaled by time. Windows slow a launch-bound program, whose totals may "
+            "then be a third too low."
+        )
     if missed := len(sampled) - len(seen):
         yield f"No window fell in {missed:,} of the processes, so no total has their work."
     if row["window_count"] < _FEW_WINDOWS:

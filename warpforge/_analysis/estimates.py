@@ -16,9 +16,10 @@ _SPANS = """
         estimated_gpu_ns as gpu_ns
     from span_estimates order by gpu_ns desc nulls last, name"""
 _DEVICES = """
-    select device, max(observed_ns) as observed_ns, max(represented_ns) as represented_ns
+    select device, max(observed_ns) as observed_ns, max(represented_ns) as represented_ns,
+        max(represented_ns / scale) as worth_ns
     from (select distinct process_id, device from window_work) join coverage using (process_id)
-    where observed_ns > 0 group by device order by device"""
+    where observed_ns > 0 and represented_ns > 0 group by device order by device"""
 
 
 def coverage(trace: Trace) -> list[Row]:
@@ -42,10 +43,9 @@ def estimates(trace: Trace, devices: list[Row]) -> Row | None:
     if trace._part or not any(row["scale"] and is_sampled(row) for row in coverage(trace)):
         return None
     busy = {row["device"]: row["busy_ns"] for row in devices}
-    shares = [
-        row | {"busy_share": min((busy.get(row["device"]) or 0) / row["observed_ns"], 1)}
-        for row in trace.sql(_DEVICES).to_pylist()
-    ]
+    shares = trace.sql(_DEVICES).to_pylist()
+    for row in shares:  # In `worth_ns`, the run as a whole does as much as its windows did.
+        row["busy_share"] = min((busy.get(row["device"]) or 0) / row.pop("worth_ns"), 1)
     return {
         "devices": shares,
         "kernels": trace.sql(_KERNELS).to_pylist(),

@@ -176,7 +176,7 @@ def _steps(processes: list[Row]) -> Iterator[Text]:
     slowest = max(timed, key=lambda row: row["median_ns"])
     words = f"{counted(slowest['count'], 'step')} ({slowest['warm_up']:,} of warm-up): "
     if slowest["unseen"]:
-        words = f"{words[:-2]}; of {slowest['count'] - slowest['unseen']:,} seen fully: "
+        words = f"{words[:-2]}; of {slowest['count'] - slowest['unseen']:,} with GPU times: "
     words += f"median {duration(slowest['median_ns'])}, longest {duration(slowest['longest_ns'])}"
     if slowest["outliers"]:
         words += f"; {counted(slowest['outliers'], 'outlier')}"

@@ -36,8 +36,10 @@ select * replace (
 )
 from ({1})
 """
-# A trace that is given other windows must lose these, which would shift and scale them again.
 STEERED = ("steering", "window_work")
+_UNTIMED_STEERING = """
+select distinct * replace (null::bigint as start_ns, null::bigint as duration_ns) from steering
+"""
 # What is left out must not pass for idle time. So the GPU counts as observed from the start of
 # each chosen span until it and its work have ended, and only while no other work of it runs.
 _WINDOWS = f"""
@@ -162,6 +164,16 @@ def keep_rows(source: Trace, part: Trace, table: str, query: str) -> None:
                 files[path] = parts.digest(content)
 
 
+def forget_steering(source: Trace, part: Trace) -> None:
+    """For a part with windows of its own, which must not be shifted and scaled again.
+
+    It still says which processes were steered, as only their gaps are not the program's own.
+    """
+    part._files |= {table: {} for table in STEERED}
+    if source._files["steering"]:
+        keep_rows(source, part, "steering", _UNTIMED_STEERING)
+
+
 def _in_words(start: str | None, end: str | None, span: Spans, trace_id: str | None) -> str:
     spans = [span] if isinstance(span, str) else span or []
     words = [
@@ -190,7 +202,7 @@ def narrowed(
             if whole._files[table] or table == "windows":
                 keep_rows(source, part, table, query.format(**conditions))
     if window.span_ids is not None:
-        part._files |= {table: {} for table in STEERED}
+        forget_steering(whole, part)
     if not any(part._files[table] for table in ("kernels", "copies", "api_calls", "spans")):
         part.close()
         raise WarpForgeError(f"{whole._folder.given} has nothing in the part chosen: {part._part}")

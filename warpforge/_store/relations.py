@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from warpforge._schema.tables import TABLES, views
+from warpforge._store import gapless
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -38,12 +39,17 @@ class Relations:
         self._views = {view.name: view for view in views()}
         self._created: set[str] = set()
         self._creating = threading.Lock()
+        self._unsettled = set(gapless.QUERIES)
 
     def prepare(self, cursor: "DuckDBPyConnection", query: str, create_table: _Creator) -> None:
         if _UNSEEN.search(query.lower()):
             query = " ".join([*TABLES, *self._views])
         with self._creating:
-            for name in self._needed(query):
+            needed = self._needed(query)
+            if self._unsettled.intersection(needed):
+                self._settle(cursor, create_table)
+                needed = self._needed(query)
+            for name in needed:
                 if name in self._created:
                     continue
                 if name in TABLES:
@@ -56,6 +62,17 @@ class Relations:
                     view = f"{name} {_view_options()} as {self._views[name].query}"
                     cursor.execute(f"create or replace view {view}")
                 self._created.add(name)
+
+    def _settle(self, cursor: "DuckDBPyConnection", create_table: _Creator) -> None:
+        """Whether the views of gaps are needed in full."""
+        for table in gapless.TABLES:
+            if table not in self._created:
+                create_table(cursor, table)
+                self._created.add(table)
+        if cursor.execute(gapless.HOLDS).fetchall() == [(True,)]:
+            for name, query in gapless.QUERIES.items():
+                self._views[name] = self._views[name]._replace(query=query)
+        self._unsettled.clear()
 
     def _needed(self, query: str) -> list[str]:
         """In the order to create them. A word that only looks like a name costs time alone."""

@@ -228,7 +228,8 @@ SPANS = f"""
         where state = 'ended' and coalesce(source, '') not in ('operator', 'function')
             and ({_IS_TEST} or is_unwanted is not true and not {_OF_PYTEST})
             and coalesce(start_ns >= first_ns, true) and is_untimed is not true
-            and coalesce(gpu_seen, 'full') = 'full'
+            and (coalesce(gpu_seen, 'full') = 'full'
+                or gpu_seen = 'partial' and process_id not in (select process_id from steering))
             and not exists (
                 from ({{disturbances}}) as held
                 where held.process_id = spans.process_id

@@ -120,8 +120,9 @@ class Period:
         if self.kinds != {"steps"}:
             return None
         count = self._steps["steps"]
-        if self.trace is not self.whole or self._has_gaps:  # Their edges cut through steps.
-            count = self.total_ns / (self._steps["mean_ns"] or math.inf) / self._gpus_of_a_step
+        # The edges of a sample's stretches, and of windows, cut through steps.
+        if self.trace is not self.whole or (self._has_gaps and not self._is_chosen):
+            count = self.total_ns / (self._steps["pace_ns"] or math.inf) / self._gpus_of_a_step
         return float(count) or None
 
     @functools.cached_property

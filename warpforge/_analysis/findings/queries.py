@@ -120,12 +120,19 @@ from (
 ) as work {INSIDE} group by all
 """
 STEPS = """
-select avg(elapsed_ns) as mean_ns, count(*) as steps, count(distinct process_id) as processes,
+select avg(elapsed_ns) + coalesce(median(rest_ns), 0) as pace_ns,
+    count(*) as steps, count(distinct process_id) as processes,
     sum(if(elapsed_ns > 1.2 * median_ns, elapsed_ns - median_ns, 0)) / nullif(sum(elapsed_ns), 0)
         as stalled_share
 from (
-    select process_id, elapsed_ns, median(elapsed_ns) over (partition by process_id) as median_ns
-    from judged.steps join judged.bounds using (process_id)
+    select process_id, elapsed_ns, rest_ns,
+        median(elapsed_ns) over (partition by process_id) as median_ns
+    from (
+        select *, end_ns - elapsed_ns - lag(end_ns) over (partition by process_id order by step)
+            as rest_ns
+        from judged.steps
+    )
+    join judged.bounds using (process_id)
     where end_ns > from_ns and end_ns <= to_ns
 )
 """
