@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+import weakref
 from pathlib import Path
 
 from tests.driving import ROOT, need
@@ -56,18 +57,28 @@ def environment(folder, **variables):
     return {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8", **variables}
 
 
+def tethered(command, **options):
+    """`Popen` in a session of its own, whose group is killed when this process ends in any way."""
+    theirs, ours = os.pipe()
+    script = f'(read -u {theirs}; kill -KILL 0) &>/dev/null & exec "$@" {theirs}<&-'
+    command = ["bash", "-c", script, "tethered", *map(str, command)]
+    process = subprocess.Popen(command, pass_fds=[theirs], start_new_session=True, **options)
+    os.close(theirs)
+    weakref.finalize(process, os.close, ours)
+    return process
+
+
 @contextlib.contextmanager
 def running(command, ports, **variables):
     """In a scratch folder and a process group of its own. Enters once the ports are open."""
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
-        process = subprocess.Popen(
-            list(map(str, command)),
+        process = tethered(
+            command,
             cwd=folder,
             env=environment(folder, **variables),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,
         )
         try:
             eventually(lambda: process.poll() is not None or listening(*ports), 180)
