@@ -293,6 +293,23 @@ def test_sampled_work_is_not_passed_off_as_a_total(run, receiver):
     }
 
 
+def test_a_merged_trace_sends_what_its_runs_would(tmp_path, receiver):
+    def tree(spans):
+        return Counter((span["name"], address(span), parent(span)) for span in spans)
+
+    for name in "ab":
+        for joins in (False, True):
+            step(script := Script(tmp_path / name, joins=joins), name, S)
+            script.close()
+        send(script, receiver, slow_ns=None)
+    apart = tree(receiver.spans())
+    assert cli_here("merge", tmp_path / "a", tmp_path / "b", "-o", tmp_path / "m").returncode == 0
+    receiver.requests.clear()
+    assert export(TraceFolder(tmp_path / "m"), Options(receiver.url), 30).whole
+    assert tree(receiver.spans()) == apart
+    assert len(receiver.spans()) > len(names(receiver)) > 0
+
+
 def test_each_host_sends_its_own_and_an_export_afterwards_the_rest(run, receiver):
     elsewhere = mock.patch.object(host, "boot_id", return_value="another-host")
     with elsewhere:

@@ -1,6 +1,7 @@
 """Made-up rings on a clock that the test turns, with limits far below those that users may give."""
 
 import contextlib
+from time import monotonic, sleep
 from unittest import mock
 
 import warpforge
@@ -17,6 +18,13 @@ from warpforge._store.verify import verify
 
 SECOND = 10**9
 LAUNCHES = 4
+
+
+def wait_until(condition):
+    deadline = monotonic() + 100
+    while not condition():
+        assert monotonic() < deadline
+        sleep(0.05)
 
 
 class Rank:

@@ -8,13 +8,15 @@ import pytest
 
 from tests.driving import losses, rows
 from tests.ring.rings import LAUNCHES, SECOND
+from tests.scripted import expire
 from warpforge._journal import deliveries, expiry
 from warpforge._journal.upkeep import Upkeep
 from warpforge._store import ring, writer_projector
 from warpforge._store.manifest import Manifest
 from warpforge._store.projector import row_counts
 from warpforge._store.rebuild import rebuild
-from warpforge._store.ring_survey import size_bytes
+from warpforge._store.ring_headroom import Headroom
+from warpforge._store.ring_survey import Survey, size_bytes
 
 
 def test_old_parts_go_with_their_segments_and_the_rest_is_whole(job):
@@ -113,6 +115,53 @@ def test_a_span_that_ends_in_a_hole_keeps_its_row_for_what_came_before(new_job):
     assert 10 in expiry.load(job.trace, 0)
     [run] = [row for row in job.table("spans") if row["name"] == "run"]
     assert (run["state"], run["gpu_seen"]) == ("ended", "partial")
+    rank.close()
+    job.project()
+    rebuild(job.trace)
+    assert [row for row in job.table("spans") if row["name"] == "run"] == [run]
+
+
+def test_a_span_that_ends_unprojected_has_a_row_up_to_the_hole(job):
+    rank = job.rank()
+    epoch = rank.writer.span_begin(rank._run, b"epoch", None, None)
+    job.run([rank], 5)
+    rank.writer.span_end(epoch, rank._run, None)
+    job.run([rank], 5, project=False)
+    expire(job.trace.path, 4, 6)
+    for _ in range(2):
+        job.run([rank], 3)
+        spans = [row for row in job.table("spans") if row["name"] != "step"]
+        assert sorted((row["name"], row["state"], row["gpu_seen"]) for row in spans) == [
+            ("epoch", "expired", "partial"),
+            ("run", "open", "partial"),
+        ]
+        job.projector._release(0)  # It goes on from its checkpoint.
+    assert [row["duration_ns"] // SECOND for row in spans if row["name"] == "epoch"] == [3]
+    assert job.damage() == []
+
+
+def test_with_no_size_slow_spans_outlast_the_age_by_two_minutes_of_surroundings(new_job):
+    job = new_job(slow_span_s=0.5)
+    job.run([job.rank()], 14, lasting_s=30)
+    job.tend(max_age_s=10, max_size_bytes=10**9)
+    assert job.steps_left()[0] == 0
+    job.tend(max_age_s=10)
+    assert job.steps_left() == [8, 9, 10, 11, 12]  # A step's kernels arrive in the next.
+
+
+def test_the_room_left_free_follows_how_fast_segments_are_written_and_not_what_stays(job):
+    rank, headroom, limit = job.rank(), Headroom(), 10**8
+    job.run([rank], 3, project=False)
+    before = Survey(job.trace)
+    job.run([rank], 10)
+    whole_bytes = before.writers[0].segments[2][0].size_bytes
+    assert Survey(job.trace).written_since(before) == pytest.approx(10 * whole_bytes, 0.1)
+    for look in range(10):
+        headroom.note(look / 20, 10**6)
+    assert headroom.aim_bytes(limit, last=False) == pytest.approx(limit * 7 / 8 - 20e6)
+    assert headroom.aim_bytes(limit // 10, last=False) == limit // 40
+    headroom.note(600, 0)
+    assert headroom.aim_bytes(limit, last=False) == pytest.approx(limit * 7 / 8)
 
 
 def test_what_is_undelivered_goes_last_and_is_then_a_loss(job):

@@ -2,9 +2,9 @@
 
 import os
 import signal
-import time
 
 from tests.driving import cli_here, losses, rows
+from tests.ring.rings import wait_until
 from warpforge._journal import expiry
 from warpforge._journal.layout import TraceFolder
 from warpforge._store.manifest import Manifest
@@ -30,13 +30,6 @@ def fill(megabytes):
             time.sleep(0.02)
     synchronize()
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 100
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_the_bound_outlasts_a_kill_of_the_launcher(gpu):

@@ -31,7 +31,7 @@ def state(row: Row) -> Text:
     elif row["ending"] == "exited":
         words = "exited" + ("" if row["exit_code"] is None else f" with {row['exit_code']}")
     else:
-        words = "ended abruptly" if row["ending"] == "abrupt" else "ended"
+        words = {"abrupt": "ended abruptly", "running": "dumped"}.get(row["ending"], "ended")
     return plain(words, "dim" if ended_well(row) else "bold red")
 
 
@@ -89,7 +89,9 @@ def _launch_lines(rows: list[Row], width: int) -> list[Text]:
     def among(key: str) -> Row | None:
         return next((row[key] for row in rows if row[key]), None)
 
-    label, when = "oldest unconfirmed", "before the end" if first["state"] == "ended" else "ago"
+    label, when = "oldest unconfirmed", "ago"
+    if first["state"] == "ended":
+        when = "before the dump" if first["ending"] == "running" else "before the end"
     if launch := first["oldest_unconfirmed"]:
         behind = max(row["oldest_unconfirmed"]["count"] for row in rows) - 1
         after = f", {age('oldest_unconfirmed')} {when}"

@@ -25,7 +25,8 @@ def _rate(per_s: float) -> str:
 
 
 def _heading(picture: Row, width: int) -> list[Text]:
-    facts = [Text("live", "green") if picture["is_live"] else Text("ended")]
+    is_dump = any(row["ending"] == "running" for row in picture["processes"])
+    facts = [Text("live", "green") if picture["is_live"] else Text("dump" if is_dump else "ended")]
     if picture["is_paused"] and picture["is_live"]:
         facts.append(Text("paused", "cyan"))
     if picture["sample"]:

@@ -7,7 +7,7 @@ import re
 import shutil
 
 from warpforge._errors import WarpForgeError, warn
-from warpforge._journal import liveness, locks
+from warpforge._journal import liveness, locks, ring_mark
 from warpforge._schema.events import FORMAT
 
 RAW, COMPRESSED = ".wfj", ".wfz"
@@ -79,9 +79,9 @@ class TraceFolder:
         return os.path.exists(self.join(_MARKER))
 
     def check_local(self) -> None:
-        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", self.given):
+        if found := re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", self.given):  # The rest may hold a key.
             raise WarpForgeError(
-                f"{self.given} is a URL, and this needs a local folder: "
+                f"this needs a local folder, and not a URL ({found[0]}…): "
                 "`warpforge upload DIR URL` sends one to a bucket"
             )
 
@@ -157,7 +157,7 @@ class TraceFolder:
             self.remove()
             raise
 
-    def _now_s(self) -> float | None:
+    def now_s(self) -> float | None:
         """By the clock of the file system, which stamps the writers' signs of life."""
         with contextlib.suppress(OSError):
             os.utime(self.journal)
@@ -166,7 +166,7 @@ class TraceFolder:
 
     def clear(self) -> None:
         """Remove the trace, unless it is being recorded."""
-        if liveness.proves_alive(self, self._now_s()):
+        if liveness.proves_alive(self, self.now_s()):
             raise WarpForgeError(f"{self.given} is still being recorded: name another folder")
         if any(
             locks.is_held(os.path.join(self.exports, name)) for name in list_folder(self.exports)
@@ -182,6 +182,7 @@ class TraceFolder:
         if not os.path.islink(self.journal):
             with contextlib.suppress(OSError):
                 os.rename(self.job, f"{self.job}-{os.urandom(4).hex()}")
+        ring_mark.dismiss(self.journal)
         for name in ("manifest", *TABLES):
             folder = self.join(name)
             if not os.path.islink(folder):

@@ -8,14 +8,17 @@ and then projects too.
 import contextlib
 import importlib
 import os
+import sys
 import threading
 import time
+from dataclasses import dataclass
 
 from warpforge import _threads
 from warpforge._diagnostics import debug
 from warpforge._errors import WarpForgeError
-from warpforge._journal import host, liveness, locks
+from warpforge._journal import host, liveness, locks, ring_mark
 from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.ring_mark import Mark
 from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
 from warpforge._store.ring import Ring
@@ -23,13 +26,28 @@ from warpforge._store.ring_lead import Lead
 
 _STANDBY_S = 0.25
 _REVIVAL_S = 5.0
-_started: dict[str, tuple[Sidecar, float]] = {}
+
+
+@dataclass
+class _Started:
+    sidecar: Sidecar
+    mark: Mark
+    checked_s: float
+
+
+_started: dict[str, _Started] = {}
+
+
+def _spawn(trace: TraceFolder, mark: Mark) -> None:
+    sidecar = Sidecar(__name__, trace.path, mark.path, str(mark.inode), heard=True)
+    _started[trace.path] = _Started(sidecar, mark, time.monotonic())
 
 
 def start(trace: TraceFolder) -> None:
     """If the trace is a ring. Only a process that records into it may call this."""
     if trace.path not in _started and Upkeep.load(trace).is_ring:
-        _started[trace.path] = Sidecar(__name__, trace.path, heard=True), time.monotonic()
+        with contextlib.suppress(OSError):
+            _spawn(trace, ring_mark.place(trace.journal))
 
 
 def _identity(pid: str) -> str | None:
@@ -56,28 +74,29 @@ def is_started(trace: TraceFolder) -> bool:
 
 def revive(trace: TraceFolder) -> None:
     """Start another, if this host has none."""
-    sidecar, checked = _started.get(trace.path, (None, 0.0))
-    if sidecar and time.monotonic() - checked > _REVIVAL_S:
-        _started[trace.path] = sidecar, time.monotonic()
-        if not locks.is_held(Lead(trace).lock_path):
-            _started.pop(trace.path)[0].finish(0)
-            start(trace)
+    started = _started.get(trace.path)
+    if started and time.monotonic() - started.checked_s > _REVIVAL_S:
+        started.checked_s = time.monotonic()
+        with contextlib.suppress(OSError):
+            if started.mark.holds() and not locks.is_held(Lead(trace).lock_path):
+                started.sidecar.finish(0)
+                _spawn(trace, started.mark)
 
 
 def finish(trace: TraceFolder) -> None:
     """Leave the trace within its limits, once its tables are complete."""
-    if trace.path in _started:
-        _started.pop(trace.path)[0].finish(10)
+    if started := _started.pop(trace.path, None):
+        started.sidecar.finish(10)
         with contextlib.suppress(OSError):
-            tend_once(trace)
+            _tend_once(trace, started.mark)
 
 
-def tend_once(trace: TraceFolder) -> None:
+def _tend_once(trace: TraceFolder, mark: Mark) -> None:
     """Unless a keeper is at work."""
     lead = Lead(trace)
     try:
-        if lead.take():
-            ring = Ring(trace, Upkeep.load(trace))
+        if mark.holds() and lead.take():
+            ring = Ring(trace, Upkeep.load(trace), mark)
             ring.tend(last=True)
             ring.sync()
     finally:
@@ -87,8 +106,8 @@ def tend_once(trace: TraceFolder) -> None:
 class _Keeping:
     """One thread measures and drops. Another, which may wait for the disk, works on the backlog."""
 
-    def __init__(self, trace: TraceFolder, upkeep: Upkeep) -> None:
-        self._trace, self._upkeep, self._ended = trace, upkeep, threading.Event()
+    def __init__(self, trace: TraceFolder, mark: Mark) -> None:
+        self._trace, self._mark, self._ended = trace, mark, threading.Event()
         self._ring: Ring | None = None
         self._threads = [
             _threads.Thread(name="ring", target=self._keep, daemon=True),
@@ -97,18 +116,23 @@ class _Keeping:
         for thread in self._threads:
             thread.start()
 
+    def _leave_if_dismissed(self) -> None:
+        """At once, as the folder may be another recording's, and this process may be projecting."""
+        if not self._mark.holds():
+            os._exit(0)
+
     def _keep(self) -> None:
         lead, rest_s = Lead(self._trace), 0.0
         try:
-            # The folder may be deleted, or be given to another recording.
-            while not self._ended.wait(rest_s) and Upkeep.load(self._trace) == self._upkeep:
+            while not self._ended.wait(rest_s):
                 rest_s, term = _STANDBY_S, lead.term
                 try:
+                    self._leave_if_dismissed()
                     if not lead.take() or lead.term != term:
                         self._ring = None
                     if lead.term is not None:
-                        self._ring = self._ring or Ring(self._trace, self._upkeep)
-                        rest_s = self._ring.tend()
+                        self._ring = self._ring or self._new_ring()
+                        rest_s = self._ring.tend() if self._ring else rest_s
                 except Exception as error:
                     debug("the ring could not be tended", error=error)
                     self._ring = None  # What it remembers may not have reached the disk.
@@ -116,15 +140,26 @@ class _Keeping:
             self._ring = None
             lead.give_up()
 
+    def _new_ring(self) -> Ring | None:
+        upkeep = Upkeep.load(self._trace)
+        return Ring(self._trace, upkeep, self._mark) if upkeep.is_ring else None
+
     def _relieve(self) -> None:
-        for module in ("ring_backlog", "remnants"):  # Now, and not when the ring is full.
-            importlib.import_module(f"warpforge._store.{module}")
-        rest_s = 0.0
+        rest_s, is_loaded = 0.0, False
         while not self._ended.wait(rest_s):
             rest_s = 0.1
-            if ring := self._ring:
+            try:
+                self._leave_if_dismissed()
+                if not (ring := self._ring):
+                    continue
+                if not is_loaded:  # Not when the ring is full, nor in each rank that stands by.
+                    for module in ("ring_backlog", "remnants"):
+                        importlib.import_module(f"warpforge._store.{module}")
+                    is_loaded = True
                 ring.sync()
                 rest_s *= not ring.relieve(0.1)
+            except Exception as error:
+                debug("the ring's backlog could not be worked on", error=error)
 
     def end(self) -> None:
         self._ended.set()
@@ -141,10 +176,10 @@ def _is_recorded_here(trace: TraceFolder) -> bool:
 
 def _outlive(trace: TraceFolder) -> None:
     """One keeper on each host does."""
-    from warpforge._store.projector import project
-
-    if locks.acquire(os.path.join(trace.journal, f"outliving-{host.boot_id()}"), wait_s=1) is None:
+    lock_path = os.path.join(trace.journal, ring_mark.FOLDER, f"outliving-{host.boot_id()}")
+    if locks.acquire(lock_path, wait_s=1) is None:
         return
+    from warpforge._store.projector import project
 
     def have_ended(wait_s: float) -> bool:
         time.sleep(wait_s)
@@ -159,16 +194,18 @@ def _close(*descriptors: int) -> None:
         os.dup2(nowhere, descriptor)
 
 
-def main(path: str) -> None:
-    trace = TraceFolder(path)
-    keeping = _Keeping(trace, upkeep := Upkeep.load(trace))
+def main(path: str, mark_path: str, mark_inode: str) -> None:
+    # Each of a survey's system calls gives up the GIL, and must not wait 5 ms to get it back.
+    sys.setswitchinterval(1e-4)
+    trace, mark = TraceFolder(path), Mark(mark_path, int(mark_inode))
+    keeping = _Keeping(trace, mark)
     was_asked = bool(os.read(0, 1))
     with contextlib.suppress(OSError, WarpForgeError):
-        stays = not was_asked or _is_recorded_here(trace)
+        stays = mark.holds() and (not was_asked or _is_recorded_here(trace))
         if stays:
             _close(1, *[2] * was_asked)  # Whoever reads what the recording printed must not wait.
             _outlive(trace)
         keeping.end()
-        if stays and Upkeep.load(trace) == upkeep:
-            tend_once(trace)
+        if stays:
+            _tend_once(trace, mark)
     os._exit(0)

@@ -106,6 +106,8 @@ def write(root: str, files: Mapping[str, bytes]) -> None:
     """Only what differs."""
     for table in ("losses", "steering", *KEPT_TABLES):
         path = os.path.join(root, table, parts.EXPIRED_PART)
+        if os.path.islink(os.path.dirname(path)):  # It leads out of the trace.
+            continue
         if table not in files:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)

@@ -5,6 +5,7 @@ away whatever the records name, so a kill at any point leaves only files for the
 """
 
 import contextlib
+import errno
 import os
 import time
 from collections import defaultdict
@@ -15,9 +16,11 @@ from warpforge._errors import WarpForgeError, warn
 from warpforge._journal import claims, deliveries, expiry, host, liveness, locks
 from warpforge._journal.expiry import Expired
 from warpforge._journal.layout import TraceFolder
+from warpforge._journal.ring_mark import Mark
 from warpforge._journal.upkeep import Upkeep
 from warpforge._store.manifest import Manifest, manifest_path
 from warpforge._store.part_files import part_path
+from warpforge._store.ring_headroom import Headroom
 from warpforge._store.ring_order import Surroundings, to_drop
 from warpforge._store.ring_removal import forget, leave_tombstone, remove
 from warpforge._store.ring_survey import File, Survey, Unit, WriterFiles, units_of
@@ -25,10 +28,7 @@ from warpforge._store.ring_survey import File, Survey, Unit, WriterFiles, units_
 if TYPE_CHECKING:
     from warpforge._store.ring_backlog import Backlog
 
-_FASTEST_BYTES_PER_S = 400e6  # It looks again before writers this fast could fill the free room.
 _SHORTEST_REST_S, _LONGEST_REST_S = 0.03, 1.0
-_GROWTH_S = 1.0  # Room is kept for this long a stretch of the fastest recent growth,
-_MEMORY_S = 10.0  # which is half forgotten after this long.
 _OVERFULL_S = 3.0
 _ABANDONED_DRAFT_NS = 60 * 10**9
 _MOST_RETIRING = 256  # In one round, as each holds a descriptor.
@@ -36,16 +36,16 @@ _MOST_ROW_BYTES = 512 << 10  # In each record of expiry.
 
 
 class Ring:
-    def __init__(self, trace: TraceFolder, upkeep: Upkeep) -> None:
-        self._trace, self._upkeep = trace, upkeep
+    def __init__(self, trace: TraceFolder, upkeep: Upkeep, mark: Mark | None = None) -> None:
+        self._trace, self._upkeep, self._mark = trace, upkeep, mark
         self._survey: Survey | None = None
         self._manifests: dict[int, tuple[File | None, Manifest]] = {}
         self._expired: dict[int, Expired] = {}
         self._retired = expiry.retired(trace)
         self._unsynced: set[int | None] = set()
         self._buried: set[int] = set()
-        self._left_bytes, self._left_at = 0, time.monotonic()
-        self._bytes_per_s = self._next_chores = 0.0
+        self._headroom = Headroom()
+        self._left_bytes, self._next_chores = 0, 0.0
         self._overfull_since: float | None = None
         self._has_news = True
         self._backlog: Backlog | None = None
@@ -54,17 +54,12 @@ class Ring:
     def tend(self, *, last: bool = False) -> float:
         """Look once, and drop what is due. Returns the seconds until it should look again."""
         began, began_cpu = time.monotonic(), time.thread_time()
-        survey = self._survey = Survey(self._trace, self._survey)
-        size_bytes, limit = survey.size_bytes, self._upkeep.max_size_bytes
-        elapsed_s = max(began - self._left_at, _SHORTEST_REST_S)
-        self._bytes_per_s *= 0.5 ** (elapsed_s / _MEMORY_S)
-        if self._left_bytes:
-            growth = (size_bytes - self._left_bytes) / max(elapsed_s, 0.25)
-            self._bytes_per_s = max(self._bytes_per_s, growth)
-        excess_bytes = None
-        if limit:
-            reserve = min(limit / 8 + (0 if last else self._bytes_per_s * _GROWTH_S), limit / 2)
-            excess_bytes = size_bytes - int(limit - reserve)
+        before, survey = self._survey, Survey(self._trace, self._survey)
+        self._check_trace()
+        self._survey, size_bytes, limit = survey, survey.size_bytes, self._upkeep.max_size_bytes
+        grown = max(survey.written_since(before), size_bytes - self._left_bytes) if before else 0
+        self._headroom.note(began, grown)
+        excess_bytes = size_bytes - self._headroom.aim_bytes(limit, last=last) if limit else None
         has_chores = last or began >= self._next_chores
         rest_s = max(_SHORTEST_REST_S, 4 * (time.thread_time() - began_cpu))
         if has_chores or (excess_bytes or 0) > 0 or self._is_behind(survey):
@@ -73,7 +68,7 @@ class Ring:
             self._do_chores(survey)
             period_s = min(_LONGEST_REST_S, (self._upkeep.max_age_s or 8) / 8)
             self._next_chores = began + max(period_s, 20 * (time.thread_time() - began_cpu))
-        self._left_bytes, self._left_at = size_bytes, began
+        self._left_bytes = size_bytes
         debug(
             "ring",
             found_bytes=survey.size_bytes,
@@ -84,8 +79,12 @@ class Ring:
         if not limit:
             return max(rest_s, min(until_chores_s, _LONGEST_REST_S))
         self._note_size(size_bytes, limit)
-        fills_in_s = (limit - size_bytes) / max(_FASTEST_BYTES_PER_S, 4 * self._bytes_per_s)
+        fills_in_s = self._headroom.safe_rest_s(limit - size_bytes)
         return max(min(rest_s, _LONGEST_REST_S), min(fills_in_s, until_chores_s, 5.0))
+
+    def _check_trace(self) -> None:
+        if self._mark and not self._mark.holds():
+            raise OSError(errno.ESTALE, "it is no longer this ring's folder", self._trace.path)
 
     def _is_behind(self, survey: Survey) -> bool:
         return survey.raw_bytes * 4 > (self._upkeep.max_size_bytes or 1 << 62)
@@ -115,7 +114,7 @@ class Ring:
 
     def _manifest(self, slot: int, files: WriterFiles) -> Manifest:
         if slot not in self._manifests or self._manifests[slot][0] != files.manifest:
-            manifest = Manifest.load(self._trace.path, slot) or Manifest()
+            manifest = (files.manifest and Manifest.load(self._trace.path, slot)) or Manifest()
             self._manifests[slot] = files.manifest, manifest
             self._has_news |= bool(self._expired[slot].runs)
         return self._manifests[slot][1]
@@ -154,11 +153,14 @@ class Ring:
             slow += self._backlog.slow()
         if has_ended and every:  # Its last moments must not age while its tables are finished.
             now_ns = min(now_ns, max(unit.end_ns for unit in every))
+        surroundings, age_ns = Surroundings(slow), int((age_s or 0) * 1e9)
+        if excess_bytes is None:  # Nothing else would bound them.
+            surroundings.limit_before(now_ns - age_ns, age_ns)
         chosen = to_drop(
             every,
             excess_bytes=None if excess_bytes is None else excess_bytes - freed,
-            oldest_ns=now_ns - int(age_s * 1e9) if age_s else None,
-            surroundings=Surroundings(slow),
+            oldest_ns=now_ns - age_ns if age_s else None,
+            surroundings=surroundings,
             is_owed=lambda u: (
                 is_full and any(n <= u.last_segment for n in owed_by(u.slot).values())
             ),
@@ -189,6 +191,8 @@ class Ring:
         is_complete = self._manifests[slot][1].complete
         if not is_complete and liveness.is_tended_elsewhere(self._trace, slot):
             return False
+        if os.path.islink(self._trace.join("manifest")):  # No projector works through one.
+            return True
         os.makedirs(self._trace.join("manifest"), exist_ok=True)
         lease = locks.acquire(manifest_path(self._trace.path, slot, ".lease"))
         if lease is not None:
@@ -234,6 +238,7 @@ class Ring:
 
     def _save(self, slot: int | None, expired: Expired) -> None:
         """A busy disk can take seconds to sync, in which the ring would overflow."""
+        self._check_trace()
         expiry.save(self._trace, slot, expired, durable=False)
         self._unsynced.add(slot)
         self._has_news = True
@@ -277,9 +282,10 @@ class Ring:
             self._expired.pop(slot, None)
             self._manifests.pop(slot, None)
             groups = (*files.parts.values(), *files.segments.values(), files.others)
-            remove(gone := [file for group in groups for file in group])
+            remove(gone := [file for group in groups for file in group], self._check_trace)
             freed += sum(file.size_bytes for file in gone)
             if files.folder and slot not in self._buried:
+                self._check_trace()
                 self._buried.add(slot)
                 leave_tombstone(files.folder.path)
                 forget(self._trace, slot)
@@ -295,12 +301,14 @@ class Ring:
             gone += [file for n in doubtful if n not in kept for file in files.parts.pop(n)]
         for number in [number for number in files.segments if number in expired]:
             gone += files.segments.pop(number)
-        remove(gone)
+        remove(gone, self._check_trace)
         return sum(file.size_bytes for file in gone)
 
     def _do_chores(self, survey: Survey) -> None:
         abandoned_ns = time.time_ns() - _ABANDONED_DRAFT_NS
-        remove([draft for draft in survey.drafts if draft.changed_ns < abandoned_ns])
+        remove(
+            [each for each in survey.drafts if each.changed_ns < abandoned_ns], self._check_trace
+        )
         if not self._has_news:
             return
         for slot, (_, manifest) in self._manifests.items():

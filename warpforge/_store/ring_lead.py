@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 
-from warpforge._journal import host, locks
+from warpforge._journal import host, locks, ring_mark
 from warpforge._journal.layout import TraceFolder, list_folder
 
 SILENCE_S = 20.0  # After this long, a leader on another host is taken for dead.
@@ -16,7 +16,7 @@ SILENCE_S = 20.0  # After this long, a leader on another host is taken for dead.
 
 class Lead:
     def __init__(self, trace: TraceFolder) -> None:
-        self._folder = os.path.join(trace.journal, "keepers")
+        self._folder = os.path.join(trace.journal, ring_mark.FOLDER)
         self.lock_path = os.path.join(self._folder, f"host-{host.boot_id()}")
         self._lock: int | None = None
         self.term: int | None = None  # While it leads. Another may have led between two terms.

@@ -8,6 +8,7 @@ from warpforge._journal.expiry import joined
 from warpforge._store.ring_survey import Unit
 
 _LEAST_MARGIN_NS, _MOST_MARGIN_NS = 10**9, 30 * 10**9
+_LEAST_OVERDUE_NS = 120 * 10**9  # The most that one slow span can ask for.
 _PROJECTOR_LAG_NS = 30 * 10**9  # A segment that is not projected yet may hold a slow span.
 
 
@@ -21,6 +22,16 @@ class Surroundings:
             for start, end in self._spans
         )
         self._around = joined((start - margin, end + margin) for start, end, margin in margins)
+
+    def limit_before(self, time_ns: int, age_ns: int) -> None:
+        """Of what is older than `time_ns`, keep only the latest `age_ns`, or two minutes."""
+        left_ns, kept = max(age_ns, _LEAST_OVERDUE_NS), []
+        for start, end in reversed(self._around):
+            if left_ns > 0:
+                start = max(start, min(end, time_ns) - left_ns)
+                left_ns -= max(min(end, time_ns) - start, 0)
+                kept.append([start, end])
+        self._around = kept[::-1]
 
     @staticmethod
     def _distance_ns(stretches: list[list[int]], unit: Unit) -> int:
@@ -45,7 +56,7 @@ def to_drop(
 ) -> list[Unit]:
     """Those that ended before `oldest_ns`, and enough others to free `excess_bytes`.
 
-    `units` are in order within each writer. The surroundings of slow spans are kept whatever their
+    `units` are in order within each writer. The surroundings of slow spans are kept past that
     age. They go last while they take no more than half of the room, so that the present has some.
     """
     near = {id(u): d for u in units if (d := surroundings.distance_ns(u)) is not None}

@@ -7,12 +7,17 @@ up, as that event may have been in it.
 from collections.abc import Iterable
 from typing import cast
 
+import numpy as np
+
 from warpforge._journal.columns import Events
+from warpforge._journal.expiry import Expired
 from warpforge._journal.reader import Loss
-from warpforge._store.arrays import Rows
-from warpforge._store.coverage import expired_row
+from warpforge._store.arrays import Rows, labels
+from warpforge._store.coverage import SEEN, expired_row
 from warpforge._store.facts import Row
 from warpforge._store.projection import Projection
+from warpforge._store.scope import Scope
+from warpforge._store.spans import span_rows
 
 
 class RingProjection(Projection):
@@ -41,6 +46,27 @@ class RingProjection(Projection):
 
     def fork(self) -> "RingProjection":
         return cast(RingProjection, super().fork())
+
+    def end_unseen(self, after: Events, expired: Expired) -> Rows:
+        """Before a hole: the spans that end in it, as the segment `after` it does not repeat them.
+
+        They last until the hole. Those that were projected before they expired have a true row.
+        """
+        held, scope = self._carry["span_begin"], Scope(self.slot, 0, self._carry.texts)
+        known = [row.get("span_id") for row in expired.rows.get("spans", [])]
+        goes_on = np.isin(held["span"], after["span_begin"]["span"])
+        goes_on |= np.isin(scope.ids(held["span"])[0], [n for n in known if type(n) is int])
+        if goes_on.all() or not len(after["anchor"]):
+            return {}
+        self._carry = Events(self._carry.records | {"span_begin": held.take(goes_on)}, scope.texts)
+        ended = held.take(~goes_on)
+        starts, none = ended["time"].astype("i8"), np.zeros(len(ended), "i8")
+        ends = np.maximum(starts, self.facts.last_seen)
+        seen = np.minimum(self._coverage.seen(starts, ends), SEEN.index("partial"))
+        scope = Scope(self.slot, self.facts.epoch_offset or 0, scope.texts)
+        rows = span_rows(scope, ended.with_columns(end=ends, error=none), seen)
+        place = rows.schema.get_field_index("state")
+        return {"spans": [rows.set_column(place, rows.field(place), labels(none, ["expired"]))]}
 
     def skip_hole(self) -> None:
         """The next segment repeats the spans and the window that are open then."""

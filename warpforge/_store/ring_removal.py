@@ -5,13 +5,16 @@ import ctypes
 import os
 import shutil
 import sys
+from collections.abc import Callable
 
 from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._store.ring_survey import File
 
 
-def remove(files: list[File]) -> None:
+def remove(files: list[File], check_trace: Callable[[], None]) -> None:
+    """`check_trace` raises if their paths have come to be another trace's."""
     for file in files:
+        check_trace()
         with contextlib.suppress(OSError):
             os.unlink(file.path)
 
@@ -36,6 +39,8 @@ def leave_tombstone(folder: str) -> None:
 def forget(trace: TraceFolder, slot: int) -> None:
     """Remove the notes that others keep about a retired writer."""
     for kind, name in (("deliveries", str(slot)), ("hosts", f"{slot:05d}")):
-        for folder in list_folder(trace.join("journal", kind)):
-            with contextlib.suppress(OSError):
-                os.unlink(trace.join("journal", kind, folder, name))
+        outer = trace.join("journal", kind)
+        for folder in () if os.path.islink(outer) else list_folder(outer):
+            if not os.path.islink(inner := os.path.join(outer, folder)):
+                with contextlib.suppress(OSError):
+                    os.unlink(os.path.join(inner, name))

@@ -15,6 +15,7 @@ from warpforge._store.part_files import PART_NAME
 
 _SEGMENT = re.compile(r"([0-9]{8})\.wf[jz]")
 _OF_PROJECTOR = re.compile(r"([0-9]{5})(\.json|\.lease|-[0-9]+\.npz)")
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _UNSEALED = 3  # A live writer's last segments: one to be sealed, the current one, and a spare.
 
 
@@ -76,6 +77,17 @@ class Survey:
         self.size_bytes += _measured(trace.path, os.stat(trace.path)).size_bytes
         self._walk(trace.path, ())
         self._known = {}
+        self.newest = {slot: max(f.segments) for slot, f in self.writers.items() if f.segments}
+
+    def written_since(self, before: "Survey") -> int:
+        """About how many raw bytes writers have added, though they may be compressed by now."""
+        total = 0
+        for slot, files in self.writers.items():
+            if files.segments and slot in before.newest:
+                latest = (files.segments.get(self.newest[slot] - n, ()) for n in range(_UNSEALED))
+                size_bytes = max(file.size_bytes for found in latest for file in found)
+                total += max(self.newest[slot] - before.newest[slot], 0) * size_bytes
+        return total
 
     def _walk(self, folder: str, place: tuple[str, ...]) -> None:
         try:
@@ -108,7 +120,7 @@ class Survey:
         if is_folder:
             if place == ("journal",) and re.fullmatch(r"[0-9]{5}", name):
                 self.writers[int(name)].folder = file
-        elif name.startswith(".") and name.endswith(".tmp"):
+        elif _DRAFT.fullmatch(name):
             self.drafts.append(file)
         elif top == "journal" and len(place) == 2 and re.fullmatch(r"[0-9]{5}", place[1]):
             writer, found = self.writers[int(place[1])], _SEGMENT.fullmatch(name)

@@ -134,7 +134,7 @@ class WriterProjector:
             self._has_old_parts = False
         try:
             for segment in self._read_ahead(alive=alive):
-                self._reach(segment.number)
+                self._reach(segment)
                 if alive and not segment.sealed:
                     growing = segment.events
                 else:
@@ -177,12 +177,13 @@ class WriterProjector:
     def _add(self, rows: Rows) -> None:
         self._rows = merged(self._rows, rows)
 
-    def _reach(self, number: int) -> None:
+    def _reach(self, segment: reader.Segment) -> None:
         """Account for the segments before this one that are not there."""
-        if number <= self._next_segment:
+        if (number := segment.number) <= self._next_segment:
             return
         expired = expiry.load(self._trace, self._slot)
         if expired.touches(self._next_segment, number - 1):
+            self._add(self._projection.end_unseen(segment.events, expired))
             if self._next_segment > self._part_began:
                 self._cut(at_hole=True)
             self._projection.skip_hole()
