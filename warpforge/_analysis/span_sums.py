@@ -4,7 +4,6 @@ Spans are of one *kind* if they have the same name, in spans of the same kind. T
 so work is summed for each, and only then given to the names around it.
 """
 
-import os
 from collections import defaultdict
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._journal.columns import Array
-from warpforge._store.part_reading import extremes, is_among, opened, values
+from warpforge._store.part_reading import by_process, codes, extremes, is_among, opened, values
 from warpforge._store.scope import COUNTER_BITS
 from warpforge._store.trace import Trace
 
@@ -62,13 +61,7 @@ class _Process:
         self._work = np.zeros((3, len(self._outer)), "i8")
 
     def _codes(self, column: pa.ChunkedArray) -> Array:
-        found = []
-        for chunk in column.chunks:
-            texts = [*chunk.dictionary.to_pylist(), None]
-            codes = np.array([self.names.setdefault(text, len(self.names)) for text in texts], "i4")
-            indices, known = values(chunk.indices)
-            found.append(codes[np.where(known, indices, -1)])
-        return np.concatenate(found)
+        return codes(column, lambda text: self.names.setdefault(text, len(self.names)))
 
     def _classify(self, named: Array, parents: Array) -> None:
         """A parent is older than its child, so each round settles at least one span of a slab."""
@@ -118,13 +111,6 @@ class _Process:
         return self.sums
 
 
-def _by_process(trace: Trace, table: str) -> dict[int, list[str]]:
-    paths = defaultdict[int, list[str]](list)
-    for path in trace._files[table]:
-        paths[int(os.path.basename(path).partition("-")[0])].append(path)
-    return paths
-
-
 def _row(name: str | None, sums: Array) -> Row:
     row = dict(zip(_SUMS, sums.tolist(), strict=True))
     for key, count in (("host_ns", "ended"), ("gpu_ns", "timed")):
@@ -138,7 +124,7 @@ def span_totals(trace: Trace) -> list[Row]:
     # Only the view knows of replays.
     if count <= MOST_FOR_THE_VIEW or trace.sql(_COUNTED)[0][0].as_py():
         return list(trace.sql(_VIEW).to_pylist())
-    spans = _by_process(trace, "spans")
+    spans = by_process(trace, "spans")
     sizes = {
         slot: max(known[1] & _COUNTER for p in paths if (known := extremes(trace, p, "span_id")))
         + 1
@@ -146,7 +132,7 @@ def span_totals(trace: Trace) -> list[Row]:
     }
     if max(sizes.values()) > min(32 * count, 1 << 31):  # Its ids are far apart.
         return list(trace.sql(_VIEW).to_pylist())
-    work = {table: _by_process(trace, table) for table in ("kernels", "copies")}
+    work = {table: by_process(trace, table) for table in ("kernels", "copies")}
     totals = defaultdict[str | None, Array](lambda: np.zeros(len(_SUMS), "i8"))
     for slot, paths in spans.items():
         process = _Process(trace, paths, sizes[slot])

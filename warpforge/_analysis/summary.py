@@ -12,6 +12,7 @@ from warpforge._analysis.salt.groups import refusals
 from warpforge._analysis.span_sums import span_totals
 from warpforge._analysis.sweep import swept
 from warpforge._store import clocks
+from warpforge._store.part_reading import by_process
 from warpforge._store.short_names import short_name
 from warpforge._store.trace import Trace
 
@@ -135,9 +136,18 @@ def _devices(trace: Trace) -> Summary:
     }
 
 
+def _keep_classes(trace: Trace) -> None:
+    """The view reads every kernel's name, and DuckDB cannot foresee how few rows it gives."""
+    trace.sql("create schema if not exists kept")
+    trace.sql("create table if not exists kept.classes as from kernel_classes")
+    trace.sql("create or replace view kernel_classes as from kept.classes")
+
+
 def summarise(trace: Trace, *, exact: bool = False) -> Summary:
     """Only what JSON can hold. docs/commands.md lists the keys."""
     summary: Summary = {"trace": trace._place, "part": trace._part}
+    if len(by_process(trace, "kernels")) > 1:  # Stragglers and clocks will ask for them too.
+        _keep_classes(trace)
     trace.sql("from processes limit 0")  # Connects, before several threads would.
     with _threads.pool("summary", 2) as pool:
         devices, totals = pool.submit(_devices, trace), pool.submit(_totals, trace)

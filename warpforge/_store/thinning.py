@@ -1,12 +1,13 @@
 """A few evenly spaced stretches of a long trace, for analyses that would take minutes on it all."""
 
 import os
-from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
-from warpforge._store.narrowing import STEERED, keep_rows
-from warpforge._store.part_reading import extremes, opened, values
+from warpforge._store import parts
+from warpforge._store.narrowing import forget_steering, keep_rows
+from warpforge._store.part_reading import by_process, extremes, opened, rows_within, values
 from warpforge._store.trace import Trace
 
 STRETCHES = 8
@@ -53,11 +54,27 @@ def _keep_spans(whole: Trace, part: Trace, query: str) -> None:
         keep_rows(source, part, "spans", "from spans semi join chosen_ids using (span_id)")
 
 
+def _keep_calls(whole: Trace, part: Trace, stretches: list[Stretch], ids: list[Stretch]) -> None:
+    """Those that start in `stretches`, or are in a range of `ids`.
+
+    SQL would hold every call against every rank's ranges.
+    """
+    ranges = {"start_ns": [(first, last - 1) for first, last in stretches], "correlation_id": ids}
+    kept: dict[str, str] = {}
+    os.makedirs(os.path.join(part._scratch(), "api_calls"), exist_ok=True)
+    for slot, paths in by_process(whole, "api_calls").items():
+        found = [rows for path in paths for rows in rows_within(whole, "api_calls", path, ranges)]
+        if found:
+            content = parts.encode("api_calls", found)
+            path = parts.part_path(part._scratch(), "api_calls", slot, 0)
+            Path(path).write_bytes(content)
+            kept[path] = parts.digest(content)
+    part._files["api_calls"] = kept
+
+
 def _stretches(trace: Trace, kernels: int) -> list[Stretch]:
     """Spaced by the busiest process's kernels, so each gap between two has the same chance."""
-    rows, writers = kernel_rows(trace), defaultdict[str, list[str]](list)
-    for path in rows:
-        writers[os.path.basename(path).partition("-")[0]].append(path)
+    rows, writers = kernel_rows(trace), by_process(trace, "kernels")
     paths = max(writers.values(), key=lambda paths: sum(map(rows.__getitem__, paths)))
     ends = np.cumsum([rows[path] for path in paths])
     each = max(int(ends[-1] * kernels / sum(rows.values()) / STRETCHES), 2)
@@ -86,17 +103,15 @@ def thinned(whole: Trace, kernels: int) -> Trace | None:
         whole.sql(f"create or replace table thinning.{table} as from main.{table} where {starts}")
     work = "(from thinning.kernels union all by name from thinning.copies)"
     # A launch can be long before its kernel. Ranges of ids spare reading every part to find it.
-    ranges = whole.sql(
+    launches = whole.sql(
         f"select min(correlation_id), max(correlation_id) from {work} "
         f"where correlation_id is not null group by process_id, "
         f"len(list_filter({[first for first, _ in stretches]}, lambda first: first <= start_ns))"
     ).to_pylist()
-    launches = " or ".join("correlation_id between {} and {}".format(*r.values()) for r in ranges)
+    _keep_calls(whole, part, stretches, [tuple(row.values()) for row in launches])
     queries = {
         "kernels": "from thinning.kernels",
         "copies": "from thinning.copies",
-        "api_calls": f"from api_calls where {starts} union all "
-        f"from api_calls where ({launches or 'false'}) and not {starts}",
         "windows": f"""
             select greatest(start_ns, first_ns) as start_ns,
                 least(start_ns + duration_ns, last_ns) - greatest(start_ns, first_ns)
@@ -108,7 +123,7 @@ def thinned(whole: Trace, kernels: int) -> Trace | None:
     }
     for table, query in queries.items():
         keep_rows(whole, part, table, query)
-    part._files |= {table: {} for table in STEERED}
+    forget_steering(whole, part)
     _keep_spans(
         whole,
         part,

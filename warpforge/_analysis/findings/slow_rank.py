@@ -1,19 +1,29 @@
 """A rank that the others wait for."""
 
 from warpforge._analysis.findings.finding import Finding
-from warpforge._analysis.findings.period import Period
+from warpforge._analysis.findings.period import Period, Row
+from warpforge._analysis.lateness import stragglers
 from warpforge._analysis.quantities import duration
 
-_STRAGGLERS = """
-select stragglers.*, host from stragglers join processes using (process_id)
-where is_straggler order by late_ns desc, process_id
-"""
+_COLLECTIVES = "select name from kernel_classes where class = 'communication'"
+
+
+def _stragglers(period: Period) -> list[Row]:
+    """The latest first. They are of the whole trace, as collectives are matched by their order."""
+    whole = period.whole
+    if period.trace is whole:
+        rows = whole.sql("from stragglers").to_pylist()
+    else:
+        rows = stragglers(whole, set(whole.sql(_COLLECTIVES)[0].to_pylist()))
+    hosts = {row["process_id"]: row["host"] for row in whole.table("processes").to_pylist()}
+    slow = [row | {"host": hosts[row["process_id"]]} for row in rows if row["is_straggler"]]
+    return sorted(slow, key=lambda row: (-row["late_ns"], row["process_id"]))
 
 
 def find(period: Period) -> Finding | None:
     if len(period.rows("select process_id from judged.bounds limit 2")) < 2:
         return None
-    slow = period.whole.sql(_STRAGGLERS).to_pylist()  # Collectives are matched by their order.
+    slow = _stragglers(period)
     # Every rank's run is that much longer.
     cost_ns = sum(row["late_ns"] / row["judged_ns"] for row in slow) * period.total_ns
     if not slow or not period.matters(cost_ns):
