@@ -11,7 +11,11 @@ QUERIES = {
             string_agg(distinct backend, '+' order by backend),
             list(duration_ns order by start_ns desc,
             duration_ns desc) filter (name = 'untimed' or duration_ns = 3000),
-            min(short_name), max(start_ns)
+            min(short_name), max(start_ns), quantile_cont(duration_ns, [0.5, 0.99]),
+            first(name order by start_ns desc, kernel_id desc, run desc),
+            last(duration_ns order by start_ns, kernel_id, run) filter (device = 1),
+            geomean(duration_ns + 1), approx_quantile(length(run) * 0 + 7, 0.5),
+            approx_count_distinct(backend), make_timestamp_ns(min(start_ns))
         from kernels group by all order by 1 desc, p50 nulls first, host
     """,
     "numbers": """
@@ -24,7 +28,7 @@ QUERIES = {
             try_cast(d * 1e9 as int),
             d between 3000 and 5000, d in (3000, null), d not in (1, 2), d is distinct from 3000,
             case zero when 0 then 'none' end, if(d > 4000, 1, 2.5), d::varchar || '!', '12'::int,
-            d::decimal(18, 1),
+            d::decimal(18, 1), (d / 7)::decimal(12, 2), trunc(-d / 7), kernel_id >> 38,
             d + 1 as next, next * 2 as twice
         from (select *, duration_ns as d, stream - stream as zero from kernels)
         where run = 'a' and host = 'node1' order by d desc, kernel_id limit 50 offset 3
@@ -40,7 +44,8 @@ QUERIES = {
             replace(name, '\', '/'), substr(name, 2, 3), left(name, 2), right(name, 2),
             split_part(name, '_', 2),
             concat(name, null, 1), concat_ws('-', name, null, true), trim(' ' || name),
-            rtrim(name, '8'),
+            rtrim(name, '8'), name[:3], name[2:4], string_split(name, '_')[2],
+            name like '%!_%' escape '!',
             starts_with(name, 'sg'), contains(name, '%'), strpos(name, '_'), md5(name) as "A `b`"
         from kernels where commit like '12e%' order by all
     """,
@@ -87,6 +92,20 @@ QUERIES = {
         from (values (1, 1), (5, 5), (null, 7)) a(x, t)
         asof join (values (0, 'p'), (5, 'q')) b(t, y) using (t)
         order by (y) desc, t
+    """,
+    "times": """
+        select t, t::date, date_trunc('second', t), date_trunc('week', t), date_trunc('month', t),
+            time_bucket(interval 7 minute, t), strftime(t, '%Y-%m-%d %H:%M:%S y'), epoch_ns(t),
+            epoch_ms(x // 1000000), t::date >= '2026-12-01', x < epoch_ns(now() - interval 1 day)
+        from (
+            select x, make_timestamp_ns(x) as t
+            from (values (1798761599999999300), (1698752580809351733), (null)) v(x)
+        ) order by t desc
+    """,
+    "a regression between commits": """
+        with seen as (select commit, name, duration_ns from kernels where run in ('a', 'sampled')),
+            wide as (pivot seen on commit using median(duration_ns) as p50, count(*) as n)
+        select *, beef_p50 / "12e4_p50" as ratio from wide order by ratio desc, name
     """,
     "a ring": """
         select host, reason, count from losses where run = 'ring' and host <> 'node0' order by all

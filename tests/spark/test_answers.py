@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.driving import ROOT, need
-from tests.peers.processes import environment, program
+from tests.peers.processes import environment, program, tethered
 from tests.peers.seaweed import seaweed
 from tests.spark import runs
 from tests.spark.queries import QUERIES
@@ -26,6 +26,7 @@ from warpforge._spark.plan import VIEWS
 MASTER = "local-cluster[2,1,1024]"
 _ASKING = "import sys; sys.path.append(sys.argv[1]); from tests.spark.asking import main; main()"
 _JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xverify:none"
+_JVM += " -Xms768m -Xmn384m -XX:MetaspaceSize=256m -XX:ReservedCodeCacheSize=128m"
 # All for the time that tiny data take on two cores.
 _SETTINGS = f"""
 spark.driver.extraJavaOptions {_JVM}
@@ -37,6 +38,11 @@ spark.sql.codegen.wholeStage false
 spark.sql.codegen.factoryMode NO_CODEGEN
 spark.sql.constraintPropagation.enabled false
 spark.locality.wait 0
+spark.broadcast.compress false
+spark.broadcast.checksum false
+spark.shuffle.compress false
+spark.shuffle.checksum.enabled false
+spark.warpforge.executorWaitSeconds 400
 """
 
 
@@ -93,7 +99,7 @@ def _driver(folder, variables):
     need(shutil.which("java"), "Java")
     (folder / "spark-defaults.conf").write_text(_SETTINGS)
     with (folder / "stderr").open("w+") as stray:
-        process = subprocess.Popen(
+        process = tethered(
             [sys.executable, "-c", _ASKING, ROOT],
             cwd=folder,
             env=environment(
@@ -109,7 +115,6 @@ def _driver(folder, variables):
             stdout=subprocess.PIPE,
             stderr=stray,
             text=True,
-            start_new_session=True,
         )
         try:
             yield Driver(process)

@@ -4,6 +4,7 @@ import re
 import socket
 import sys
 
+import duckdb
 import pytest
 
 from tests.driving import cli, cli_here
@@ -12,6 +13,7 @@ from tests.synthetic import training
 from warpforge import WarpForgeError
 from warpforge._schema.tables import views
 from warpforge._spark.patterns import java_pattern
+from warpforge._spark.pivots import Pivots
 from warpforge._spark.plan import VIEWS, plan
 
 
@@ -40,6 +42,9 @@ def trace(tmp_path):
         ("select substr(name, 0, 2) from kernels", "from the first character"),
         ("select regexp_replace(name, 'a|(b+c)*', '', 'g') from kernels", "empty matches"),
         ("select name from kernels union select 1", "text on one side only"),
+        ("select to_timestamp(start_ns / 1e9) from kernels", "depends on a time zone"),
+        ("select first(name) from kernels", "needs an `order by` of its own"),
+        ("from kernels where random() < 0.5", "`RANDOM()` for Spark"),
         ("from kernels using sample 3", "its sample has no equivalent"),
         ("from (from kernels order by start_ns) limit 1", "only the outermost order"),
     ],
@@ -53,6 +58,29 @@ def test_sql_that_could_get_another_answer_is_refused(sql, message):
 def test_a_pattern_that_java_reads_otherwise_is_refused(pattern):
     with pytest.raises(WarpForgeError, match="in the pattern"):
         java_pattern(pattern)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "pivot t on k using sum(v) * 2 order by g desc limit 1",
+        "pivot t on v group by g order by g",
+        "pivot (from t) on k in ('b', a) using min(v) as low, count(*) as n order by g",
+        "with u as (from t), p as (pivot u on k using max(v) group by g) from p order by g",
+        "select p.* from t pivot (avg(v) for k in ('a' as first, 'z')) p order by g",
+    ],
+)
+def test_a_pivot_becomes_a_select_with_the_same_answer(sql):
+    with duckdb.connect() as database:
+        rows = "('x', 'a', 10), ('x', 'b', 9), ('y', 'a', 2), ('y', null, 2)"
+        database.execute(f"create table t as from (values {rows}) t(g, k, v)")
+
+        def answer(query):
+            return database.sql(query).to_arrow_table()
+
+        plain = Pivots(lambda query: answer(query).column_names, answer).removed(sql)
+        assert "pivot" not in plain
+        assert answer(plain) == answer(sql)
 
 
 def test_spark_has_every_view_that_one_of_its_views_reads():

@@ -45,6 +45,7 @@ _PICKS: dict[type[exp.Expr], tuple[str, ...]] = {
 }
 _DISCRETE = exp.PercentileDisc, exp.Quantile
 _QUANTILES = exp.Median, exp.PercentileCont, *_DISCRETE
+_ORDERED = exp.GroupConcat, exp.ArrayAgg, exp.First, exp.Last
 
 
 def sort_key(value: str, node: exp.Expr) -> str:
@@ -80,7 +81,7 @@ class _Call:
             if len(argument.expressions) > 1:
                 raise refusal(node)
             self.distinct, argument = "distinct ", argument.expressions[0]
-        if self.order and not isinstance(node, exp.GroupConcat | exp.ArrayAgg):
+        if self.order and not isinstance(node, _ORDERED):
             raise refusal(node, "its order has no equivalent")
         if argument is None or isinstance(argument, exp.Star):
             argument = exp.Literal.number(1)
@@ -106,10 +107,10 @@ class _Call:
         return fraction
 
 
-def _collected(call: _Call, over: str) -> str:
+def _in_order(call: _Call, over: str) -> str:
     """Each value is boxed behind its sort keys, which also keeps a null."""
     out, joins = call.out, isinstance(call.node, exp.GroupConcat)
-    if over or not (call.order or isinstance(call.whole.parent, exp.ArraySort)):
+    if over or not (call.order or call.distinct or isinstance(call.whole.parent, exp.ArraySort)):
         raise refusal(call.whole, "it needs an `order by` of its own, and no window")
     keys = call.order.expressions if call.order else []
     descends = {bool(key.args.get("desc")) for key in keys}
@@ -121,6 +122,10 @@ def _collected(call: _Call, over: str) -> str:
         fields += [f"{out.write(key.this)} {test}", out.write(key.this)]
     value = as_text(out, call.argument) if joins else out.write(call.argument)
     box = call.kept(f"struct({', '.join([*fields, f'{value} as v'])})")
+    if isinstance(call.node, exp.First | exp.Last):
+        return (
+            f"{'max' if isinstance(call.node, exp.First) == (True in descends) else 'min'}({box}).v"
+        )
     boxes = f"collect_{'set' if call.distinct else 'list'}({box})"
     values = f"sort_array({boxes}, {True not in descends}).v"
     if joins:
@@ -151,14 +156,30 @@ def aggregate(out: Writer, node: exp.Expr, over: str = "") -> str:
         by = f"struct({fields})" if keys else out.write(call.second)
         function = "max_by" if kind is exp.ArgMax else "min_by"
         return f"{function}({call.value}, if({call.value} is null, null, {by})) {over}"
-    if kind in (exp.ArrayAgg, exp.GroupConcat):
-        return _collected(call, over)
-    if kind in _DISCRETE and not over:  # Spark's own gives a double, which rounds a time.
+    if kind in _ORDERED:
+        return _in_order(call, over)
+    if call.name == "geomean" and not distinct:
+        return f"exp(avg(ln({call.value})) {over})"
+    if kind is exp.ApproxDistinct:
+        return f"approx_count_distinct({call.value}) {over}"
+    if isinstance(call.second, exp.Array) and not over:
+        quantiles, fractions = [], call.second.expressions
+        for fraction in fractions:
+            call.second = fraction
+            quantiles.append(_quantile(call, over))
+        return f"if(count({call.value}) > 0, array({', '.join(quantiles)}), null)"
+    return _quantile(call, over)
+
+
+def _quantile(call: _Call, over: str) -> str:
+    if isinstance(call.node, exp.ApproxQuantile):
+        return f"percentile_approx({call.value}, {call.fraction}) {over}"
+    if isinstance(call.node, _DISCRETE) and not over:  # Spark's own gives a double, which rounds.
         place = f"int(greatest(1, ceil(count({call.value}) * {call.fraction})))"
         return f"try_element_at(array_sort(collect_list({call.value})), {place})"
-    if kind in (exp.Median, exp.PercentileCont):
+    if isinstance(call.node, exp.Median | exp.PercentileCont):
         return f"percentile({call.value}, {call.fraction}) {over}"
-    raise refusal(node)
+    raise refusal(call.whole)
 
 
 def _frame(out: Writer, spec: exp.Expr) -> str:
@@ -220,6 +241,8 @@ def window(out: WindowWriter, node: exp.Expr, keys: list[str]) -> str:
         frame = "" if name in ("lag", "lead", "ntile") else frame
         return out.window(f"{name}({given}) {nulls} over ({partition} {ordering} {frame})")
     call = _Call(out, function)
+    if isinstance(call.node, exp.ApproxQuantile):
+        raise refusal(node)
     if whole and excluded == "current row" and isinstance(call.node, _QUANTILES):
         return _by_rank(out, call, partition, others=True)
     if excluded:

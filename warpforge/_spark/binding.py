@@ -4,6 +4,7 @@ DuckDB itself checks the query and gives the types, on tables with no rows.
 """
 
 import copy
+import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -18,9 +19,10 @@ from sqlglot.optimizer.scope import traverse_scope
 from sqlglot.schema import MappingSchema
 
 from warpforge._errors import WarpForgeError
+from warpforge._spark import times
 from warpforge._spark.refusal import refusal
 
-_ANONYMOUS_AGGREGATES = {"mad", "mean"}
+_ANONYMOUS_AGGREGATES = {"geomean", "mad", "mean"}
 
 
 def walk_here(node: exp.Expr) -> Iterator[exp.Expr]:
@@ -114,6 +116,7 @@ class Binder:
         self._schema_of = schema_of
         self._columns: dict[str, object] = {}
         self._types: dict[str, list[str]] = {}
+        self._values: dict[str, tuple[str, str | None]] = {}  # So that `now()` stands still.
         self._database = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -198,6 +201,30 @@ class Binder:
         for name in kept:
             probe.set(name, copy.deepcopy(select.args.get(name)))
         return self._types_at(select, probe)[0]
+
+    @functools.cached_property
+    def _volatile(self) -> set[str]:
+        query = "select function_name from duckdb_functions() where stability = 'VOLATILE'"
+        return {name for (name,) in self._database.execute(query).fetchall()}
+
+    def value_of(self, node: exp.Expr) -> tuple[str, str | None] | None:
+        """The type and text of what is the same in every row. A time's text is its nanoseconds."""
+        if node.find(exp.Column, exp.Query, exp.Window) or any(map(is_aggregate, node.walk())):
+            return None
+        sql = node.sql("duckdb", comments=False)
+        if self._volatile.intersection(re.findall(r"\w+", sql.lower())):
+            return None
+        if sql not in self._values:
+            try:
+                kind = str(self._database.sql(f"select {sql}").types[0])
+                value = f"epoch_ns({sql})" if kind in times.TYPES else f"({sql})"
+                self._values[sql] = (
+                    kind,
+                    self._database.sql(f"select {value}::text").fetchall()[0][0],
+                )
+            except duckdb.Error:
+                return None
+        return self._values[sql]
 
     def types_of(self, query: exp.Expr) -> list[str]:
         """Of its columns."""

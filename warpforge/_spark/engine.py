@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from warpforge._errors import WarpForgeError
 from warpforge._schema.tables import TABLES
@@ -59,6 +60,8 @@ def _as_duckdb_gives(result: pa.Table, schema: pa.Schema) -> pa.Table:
     columns = []
     for column, field in zip(result.columns, schema, strict=True):
         try:
+            if pa.types.is_temporal(field.type):  # See `times`.
+                column = pc.struct_field(column, "ns").cast(pa.timestamp("ns"))
             is_null = pa.types.is_null(field.type)
             columns.append(pa.nulls(len(column)) if is_null else column.cast(field.type))
         except pa.ArrowException as error:
@@ -73,10 +76,17 @@ def _as_duckdb_gives(result: pa.Table, schema: pa.Schema) -> pa.Table:
 def stream(catalogue: Catalogue, sql: str, master: str | None) -> Iterator[pa.RecordBatchReader]:
     """The result has DuckDB's names and types. Bad SQL is refused before Spark is started."""
     _require("sqlglot")
+    from warpforge._spark.pivots import Pivots
     from warpforge._spark.plan import plan
 
     runs = runs_table(catalogue) if catalogue.is_fleet else None
-    planned = plan(sql, None if runs is None else runs.schema)
-    _require("pyspark")
-    _require("pandas")
-    yield _as_duckdb_gives(_run(catalogue, sql, planned, runs, master), planned.schema).to_reader()
+    schema = None if runs is None else runs.schema
+
+    def answer(query: str) -> pa.Table:
+        planned = plan(query, schema)
+        _require("pyspark")
+        _require("pandas")
+        return _as_duckdb_gives(_run(catalogue, query, planned, runs, master), planned.schema)
+
+    pivots = Pivots(lambda query: list(plan(query, schema).schema.names), answer)
+    yield answer(pivots.removed(sql)).to_reader()

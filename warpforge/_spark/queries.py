@@ -137,6 +137,9 @@ class _Select:
     def type_of(self, node: exp.Expr) -> str:
         return self._translator.binder.type_of(node)
 
+    def value_of(self, node: exp.Expr) -> tuple[str, str | None] | None:
+        return self._translator.binder.value_of(node)
+
     def window(self, call: str) -> str:
         return self._named(call, 1 + max(map(int, re.findall(r"\b_l(\d)_\d", call)), default=0))
 

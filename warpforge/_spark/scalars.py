@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from warpforge._spark import texts
+from warpforge._errors import WarpForgeError
+from warpforge._spark import texts, times
 from warpforge._spark.refusal import only, refusal
 from warpforge._spark.spelling import INTEGERS, Writer, as_text, constant, middle, text
 
@@ -47,7 +48,19 @@ _TEMPLATES: dict[type[exp.Expr], str] = {
 }  # fmt: skip
 
 
+def _known(out: Writer, node: exp.Expr) -> str | None:
+    """What needs no row, such as `epoch_ns(now() - interval 1 day)`, DuckDB can work out."""
+    kind, value = out.value_of(node) or ("", None)
+    written = "null" if value is None else text(value)
+    if kind in times.TYPES:
+        return times.boxed(f"bigint({written})")
+    target = (INTEGERS | {"DOUBLE": "double", "BOOLEAN": "boolean", "VARCHAR": "string"}).get(kind)
+    return target and f"cast({written} as {target})"
+
+
 def _literal(out: Writer, node: exp.Expr) -> str:
+    if node.is_string and (time := times.compared_as(out, node)) and (known := _known(out, time)):
+        return known
     return text(node.name) if node.is_string else node.name
 
 
@@ -91,6 +104,10 @@ def _cast(out: Writer, node: exp.Expr) -> str:
     cast = "try_cast" if isinstance(node, exp.TryCast) else "cast"
     if target == "VARCHAR":
         return as_text(out, node.this)
+    if target == "DATE":
+        return times.as_date(out, node.this)
+    if target == "FLOAT":
+        raise refusal(node, "Spark reckons with `double` only")
     # Each reads some texts that the other does not: better an error than a null.
     if source == "VARCHAR" and cast == "try_cast":
         raise refusal(node, "the engines read different texts as numbers")
@@ -99,8 +116,11 @@ def _cast(out: Writer, node: exp.Expr) -> str:
         return f"{cast}({rounding}({value}) as {INTEGERS[target]})"
     if target in ("DOUBLE", "BOOLEAN"):
         return f"{cast}({value} as {target})"
-    if target == "DECIMAL" and source != "DOUBLE":
+    if target == "DECIMAL":
         digits = [each.name for each in node.args["to"].expressions] or ["18", "3"]
+        if source == "DOUBLE":  # As in `_round`.
+            scale = f"1e{(*digits, '0')[1]}"
+            value = f"round({value} * {scale}) / {scale}"
         return f"{cast}({value} as decimal({', '.join(digits)}))"
     raise refusal(node)
 
@@ -126,6 +146,18 @@ def _floor(out: Writer, node: exp.Expr) -> str:
     return f"if(abs({value}) < {_WHOLE_DOUBLES}, double({node.key}({value})), {value})"
 
 
+def _trunc(out: Writer, node: exp.Expr) -> str:
+    only(node, "this")
+    value = out.write(node.this)
+    return f"({value} - {value} % 1)"
+
+
+def _shift(out: Writer, node: exp.Expr) -> str:
+    if out.type_of(node) != "BIGINT" or not 0 <= (bits := int(constant(node.expression))) < 64:
+        raise refusal(node)
+    return f"shiftright(bigint({out.write(node.this)}), {bits})"
+
+
 def _log(out: Writer, node: exp.Expr) -> str:
     base, value = (node.this, node.expression) if node.expression else (None, node.this)
     if base is None or (base.is_number and base.name in ("2", "10")):
@@ -134,9 +166,12 @@ def _log(out: Writer, node: exp.Expr) -> str:
 
 
 def _element(out: Writer, node: exp.Expr) -> str:
-    if not out.type_of(node.this).endswith("]") or len(node.expressions) != 1:
+    kind, place = out.type_of(node.this), node.expressions[0]
+    if kind == "VARCHAR" and isinstance(place, exp.Slice):
+        return texts.sliced(out, node.this, place)
+    if not kind.endswith("]") or len(node.expressions) != 1:
         raise refusal(node)
-    index = f"nullif(int({out.write(node.expressions[0])}), 0)"
+    index = f"nullif(int({out.write(place)}), 0)"
     return f"try_element_at({out.write(node.this)}, {index})"
 
 
@@ -154,6 +189,10 @@ def _by_name(out: Writer, node: exp.Expr) -> str:
         return middle(lambda at: f"try_element_at({known}, {at})", f"nullif(size({known}), 0)")
     if function in ("prefix", "suffix"):
         return f"{'startswith' if function == 'prefix' else 'endswith'}({', '.join(values)})"
+    if function == "make_timestamp_ns":
+        return times.from_number(out, node.expressions[0], 1)
+    if function == "epoch_ns":
+        return times.nanoseconds(out, node.expressions[0])
     if function == "isfinite":
         return f"(abs(double({values[0]})) < double('inf'))"
     raise refusal(node)
@@ -181,15 +220,27 @@ _RULES: dict[type[exp.Expr], Callable[[Writer, exp.Expr], str]] = {
     exp.Round: _round,
     exp.Floor: _floor,
     exp.Ceil: _floor,
+    exp.Trunc: _trunc,
+    exp.BitwiseRightShift: _shift,
     exp.Log: _log,
     exp.ArraySort: _sorted,
     exp.Bracket: _element,
     exp.Anonymous: _by_name,
     **texts.RULES,
+    **times.RULES,
 }
 
 
 def scalar(out: Writer, node: exp.Expr) -> str:
+    try:
+        return _translated(out, node)
+    except WarpForgeError:
+        if known := _known(out, node):
+            return known
+        raise
+
+
+def _translated(out: Writer, node: exp.Expr) -> str:
     if rule := _RULES.get(type(node)):
         return rule(out, node)
     if template := _TEMPLATES.get(type(node)):

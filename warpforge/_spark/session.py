@@ -38,6 +38,7 @@ _REQUIRED = {
     "spark.sql.groupByOrdinal": "false",
     "spark.sql.orderByOrdinal": "false",
     "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.session.timeZone": "UTC",
     "spark.sql.variable.substitute": "false",
     # Spark would judge a table by the few numbers that its tasks start from, and broadcast it.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
@@ -151,6 +152,15 @@ def _await_executor(spark: SparkSession) -> None:
         watcher.join()
 
 
+def _choose_python(context: SparkContext) -> None:
+    """This Python if the executors have it, as on one machine or a shared disk. Else Spark's."""
+    default, context.pythonExec = context.pythonExec, sys.executable
+    try:
+        context.parallelize([0], 1).foreach(lambda _: __import__("pyarrow"))
+    except (PySparkException, Py4JError):
+        context.pythonExec = default
+
+
 def _stop(spark: SparkSession) -> None:
     with contextlib.suppress(PySparkException, Py4JError, OSError):
         spark.stop()
@@ -178,6 +188,8 @@ def session(master: str | None) -> SparkSession:
     atexit.register(_stop, spark)
     if not is_in_process(spark):
         _await_executor(spark)
+        if "PYSPARK_PYTHON" not in os.environ:
+            _choose_python(spark.sparkContext)
     return spark
 
 

@@ -17,6 +17,15 @@ def _like(out: Writer, node: exp.Expr) -> str:
     return f"({out.write(node.this)} {operator} {pattern})"
 
 
+def _escaped_like(out: Writer, node: exp.Expr) -> str:
+    like, escape = node.this, constant(node.expression)
+    only(like, "this", "expression", "negate")
+    if not isinstance(like, exp.Like | exp.ILike) or len(escape) != 1:
+        raise refusal(node)
+    operator = ("not " if like.args.get("negate") else "") + like.key
+    return f"({out.write(like.this)} {operator} {out.write(like.expression)} escape {text(escape)})"
+
+
 def _matches(out: Writer, node: exp.Expr) -> str:
     only(node, "this", "expression", "flag", "options")
     options = constant(node.args.get("flag") or node.args.get("options"))
@@ -76,6 +85,22 @@ def _substring(out: Writer, node: exp.Expr) -> str:
     raise refusal(node, "it does not count from the first character")
 
 
+def sliced(out: Writer, value: exp.Expr, place: exp.Expr) -> str:
+    """As in `commit[:7]`."""
+    only(place, "this", "expression")
+    first, last = int(constant(place.this, "1")), int(constant(place.expression, "1000000000"))
+    if not 0 < first <= last:
+        raise refusal(place, "it does not count from the first character")
+    return f"substring({out.write(value)}, {first}, {last - first + 1})"
+
+
+def _split(out: Writer, node: exp.Expr) -> str:
+    only(node, "this", "expression")
+    if not (delimiter := constant(node.expression)):
+        raise refusal(node)
+    return f"split({out.write(node.this)}, {text(re.escape(delimiter))}, -1)"
+
+
 def _split_part(out: Writer, node: exp.Expr) -> str:
     delimiter, index = constant(node.args["delimiter"]), int(constant(node.args["part_index"]))
     if not delimiter or not index:
@@ -117,6 +142,7 @@ def _json_text(out: Writer, node: exp.Expr) -> str:
 RULES: dict[type[exp.Expr], Callable[[Writer, exp.Expr], str]] = {
     exp.Like: _like,
     exp.ILike: _like,
+    exp.Escape: _escaped_like,
     exp.RegexpLike: _matches,
     exp.RegexpFullMatch: _matches,
     exp.RegexpExtract: _extract,
@@ -126,6 +152,7 @@ RULES: dict[type[exp.Expr], Callable[[Writer, exp.Expr], str]] = {
     exp.Substring: _substring,
     exp.Left: _substring,
     exp.Right: _substring,
+    exp.Split: _split,
     exp.SplitPart: _split_part,
     exp.Trim: _trim,
     exp.DPipe: _concatenate,
