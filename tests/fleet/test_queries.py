@@ -125,6 +125,9 @@ def test_one_trace_keeps_its_own_columns(three):
 def test_a_join_that_forgets_the_run_gets_a_note(three):
     query = "select count(*) from kernels join processes using ({})"
     assert "join on `run` too" in cli_here("query", three, query.format("process_id")).stderr
+    for keys in ("on k.span_id = s.span_id", "using (span_id) join runs r on r.run = k.run"):
+        mixed = f"select k.run from kernels k join spans s {keys} where k.run = 'one'"
+        assert "may mix runs" in cli_here("query", three, mixed).stderr
     right = cli_here("query", three, query.format("run, process_id"), "--format", "csv")
     assert (right.stdout.split(), right.stderr) == (["count_star()", "12"], "")
 

@@ -16,7 +16,7 @@ from warpforge._errors import WarpForgeError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_JOIN_ON_ID = re.compile(r"\b(using|on)\b[^)]{0,80}?(_id|\bdevice)\b", re.IGNORECASE)
+_JOIN_KEYS = re.compile(r"\busing\s*(\(.*?\))|\bon\b(.*?=.*?)(?=\b(?:join|where|group|order)\b|$)")
 
 
 class Format(enum.StrEnum):
@@ -28,6 +28,15 @@ class Format(enum.StrEnum):
 class Engine(enum.StrEnum):
     duckdb = "duckdb"
     spark = "spark"
+
+
+def _mixes_runs(sql: str) -> bool:
+    """Whether some join seems to be on an id without the run."""
+    sql = " ".join(sql.lower().split())
+    joins = [using + on for using, on in _JOIN_KEYS.findall(sql)]
+    on_ids = [keys for keys in joins if re.search(r"(_id|\bdevice)\b", keys)]
+    in_where = re.search(r"\bwhere\b.*\.run ?= ?\w+\.run\b", sql)
+    return not in_where and not all(re.search(r"\brun\b", keys) for keys in on_ids)
 
 
 @contextlib.contextmanager
@@ -44,8 +53,11 @@ def _answer(
     with progress_bar("Opening the runs") as progress:
         catalogue = Catalogue(location, skip_unreadable=skip_unreadable, progress=progress)
     with catalogue:
-        if catalogue.is_fleet and _JOIN_ON_ID.search(sql) and not re.search(r"(?i)\brun\b", sql):
-            say("ids are unique only within a run: join on `run` too, as in using (run, span_id)")
+        if catalogue.is_fleet and _mixes_runs(sql):
+            say(
+                "this join may mix runs, as ids are unique only within one: "
+                "join on `run` too, as in using (run, span_id)"
+            )
         if engine is Engine.spark:
             from warpforge._spark.engine import stream
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs
+from pyarrow import acero
 
 from warpforge import _threads
 from warpforge._errors import WarpForgeError
@@ -71,15 +72,22 @@ def _possible(
     return {listed[int(fragment.path[1:])] for fragment in dataset.get_fragments(condition)}
 
 
+def _where(table: pa.Table, condition: pc.Expression) -> pa.Table:
+    """On this thread. One of Arrow's, freeing Python's memory as Python exits, would never end."""
+    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
+    kept = acero.Declaration("filter", acero.FilterNodeOptions(condition), [source])
+    return kept.to_table(use_threads=False)
+
+
 def _filtered(table: pa.Table, condition: pc.Expression, tested: list[str]) -> pa.Table:
     """Arrow would spell out a long name for each row. This tests each combination of texts once."""
     columns = [table[name] for name in tested]
     if not all(pa.types.is_dictionary(each.type) and each.num_chunks == 1 for each in columns):
-        return table.filter(condition)
+        return _where(table, condition)
     labels = [column.chunk(0) for column in columns]
     sizes = [len(each.dictionary) + 1 for each in labels]  # The last is for null.
     if not labels or math.prod(sizes) > _MOST_COMBINATIONS:
-        return table.filter(condition)
+        return _where(table, condition)
     codes = np.zeros(len(table), np.intp)
     for each, size in zip(labels, sizes, strict=True):
         codes = codes * size + each.indices.fill_null(size - 1).to_numpy()
@@ -88,7 +96,7 @@ def _filtered(table: pa.Table, condition: pc.Expression, tested: list[str]) -> p
     present = np.flatnonzero(example >= 0)
     distinct = table.select(tested).take(example[present]).append_column("_code", [present])
     passes = np.zeros(len(example), bool)
-    passes[distinct.filter(condition)["_code"].to_numpy()] = True
+    passes[_where(distinct, condition)["_code"].to_numpy()] = True
     return table.filter(pa.array(passes[codes]))
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,7 +30,8 @@ def _partitioned(schema: pa.Schema) -> pa.Schema:
 
 
 def _constant(text: str | None, length: int) -> pa.Array:
-    codes = pa.nulls(length, pa.int32()) if text is None else np.zeros(length, "i4")
+    # Not NumPy's zeros: DuckDB's threads would need the GIL to free them.
+    codes = pa.repeat(pa.scalar(None if text is None else 0, pa.int32()), length)
     return pa.DictionaryArray.from_arrays(codes, pa.array([text or ""]), safe=False)
 
 
