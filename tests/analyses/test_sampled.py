@@ -101,6 +101,17 @@ def test_findings_count_steps_rightly_where_time_passes_between_them(tmp_path):
     assert "10 gaps a step" in " ".join(cli_here("summary", tmp_path / "t").stdout.split())
 
 
+def test_a_stall_between_windows_is_told_from_its_span(tmp_path):
+    with Program(tmp_path / "t") as program:
+        steer(program, 0, 9 * S)
+        for window in ((0, 0), (MS, S), (9 * S, 9 * S)):
+            program.window(*window)
+        for start, end in itertools.pairwise([*range(2 * MS, 2 * S, 100 * MS), 7 * S + 902 * MS]):
+            program.span("step", start, end)
+    said = " ".join(cli_here("summary", tmp_path / "t").stdout.split())
+    assert "longest 100 ms The longest step fell in a gap, and took 6.00 s" in said
+
+
 def test_a_step_keeps_its_figures_if_the_program_itself_paused_within_it(tmp_path):
     with Program(tmp_path / "t") as program:
         for window in ((0, 13 * MS), (15 * MS, 20 * MS), (30 * MS, 40 * MS)):

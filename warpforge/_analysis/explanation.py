@@ -21,7 +21,9 @@ select process_id, count(*) as count, count(*) filter (is_warm_up) as warm_up,
     (median(elapsed_ns) filter (not is_warm_up))::bigint as median_ns,
     max(elapsed_ns) filter (not is_warm_up) as longest_ns,
     sum(is_outlier::int)::bigint as outliers,
-    count(*) filter (elapsed_ns is null and not is_seen) as unseen
+    count(*) filter (elapsed_ns is null and not is_seen) as unseen,
+    max(duration_ns) filter (elapsed_ns is null and not is_seen and not is_warm_up)
+        as longest_unseen_ns
 from judged.steps group by all order by process_id
 """
 _SHAPED = """

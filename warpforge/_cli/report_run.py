@@ -125,6 +125,8 @@ def parts(trace: Trace, summary: Summary) -> dict[str, Any]:
         "outcome": _outcome(summary),
         "facts": [*_facts(trace, summary)],
         "is_estimated": bool(summary["estimates"]),
+        "has_gaps": bool(summary["coverage"] or summary["pauses"]),
+        "expired_ns": max((row["expired_ns"] for row in summary["coverage"]), default=0),
         "alarms": [*_alarms(summary)],
         "findings": [*map(_finding, findings[:_MOST_FINDINGS])],
         "more_findings": len(findings[_MOST_FINDINGS:]),

@@ -109,7 +109,7 @@ def _spans(summary: Summary) -> Table:
         Column("Kernels", "kernels", "count"),
         Column("Host, mean", "mean_ns", "time"),
         Column("Host", "host_ns", "time"),
-        Column("GPU", "gpu_ns", "time"),
+        Column("GPU" + " seen" * bool(summary["partial_spans"]), "gpu_ns", "time"),
     ]
     rows = [
         row

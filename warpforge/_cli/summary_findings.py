@@ -181,6 +181,9 @@ def _steps(processes: list[Row]) -> Iterator[Text]:
     if slowest["outliers"]:
         words += f"; {counted(slowest['outliers'], 'outlier')}"
     yield plain(words + f" (the slowest of {len(timed)} processes)" * (len(timed) > 1))
+    unseen_ns = max(row["longest_unseen_ns"] or 0 for row in processes)
+    if unseen_ns > max(row["longest_ns"] for row in timed):
+        yield plain(f"The longest step fell in a gap, and took {duration(unseen_ns)} on the host.")
 
 
 def _utilization(rows: list[Row]) -> Iterator[Text]:

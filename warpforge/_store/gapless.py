@@ -1,6 +1,6 @@
 """What the views of gaps come to in a trace that has none.
 
-Most analyses read those views, and planning them in full would cost each query tens of milliseconds.
+Most analyses read those views, and to plan them in full costs each query tens of milliseconds.
 """
 
 TABLES = ("steering", "windows")

@@ -36,7 +36,6 @@ select * replace (
 )
 from ({1})
 """
-STEERED = ("steering", "window_work")
 _UNTIMED_STEERING = """
 select distinct * replace (null::bigint as start_ns, null::bigint as duration_ns) from steering
 """
@@ -169,7 +168,7 @@ def forget_steering(source: Trace, part: Trace) -> None:
 
     It still says which processes were steered, as only their gaps are not the program's own.
     """
-    part._files |= {table: {} for table in STEERED}
+    part._files |= {"steering": {}, "window_work": {}}
     if source._files["steering"]:
         keep_rows(source, part, "steering", _UNTIMED_STEERING)
 

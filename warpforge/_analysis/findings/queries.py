@@ -9,7 +9,7 @@ HOST_STEPS = """
 select process_id, step, step = 0 as is_warm_up, null::boolean as is_outlier,
     null::bigint as kernels, null::bigint as busy_ns,
     if(next_ns is null or hole_end_ns > start_ns, duration_ns, next_ns - start_ns) as elapsed_ns,
-    start_ns + elapsed_ns as end_ns, is_seen
+    start_ns + elapsed_ns as end_ns, is_seen, duration_ns
 from (
     select *, lead(start_ns) over (partition by process_id order by step) as next_ns
     from step_bounds
