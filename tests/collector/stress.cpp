@@ -63,9 +63,11 @@ void restarts(const std::string& folder, int count) {
   auto start = exported<int(const char*, int, const char*, size_t)>("wf_start");
   auto stop = exported<void()>("wf_stop");
   std::atomic<bool> done{false};
+  std::atomic<bool> has_begun{false};
   std::thread busy([&] {
-    while (!done) work(0, 3), usleep(200);
+    while (!done) work(0, 3), has_begun = true, usleep(200);
   });
+  while (!has_begun) usleep(100);
   for (int number = 0; number < count; ++number) {
     stop();
     if (!start((folder + "/" + std::to_string(number)).c_str(), 0, "", 0)) abort();
@@ -80,7 +82,9 @@ void sampled(int cycles) {
   auto pause = exported<void(int, uint64_t)>("wf_pause");
   auto skips = exported<int()>("wf_skips_gpu");
   exported<void()>("wf_stop")();  // So that the next does not wait for CUDA to start.
-  if (!exported<int(const char*, int, const char*, size_t)>("wf_start")(getenv("WARPFORGE_TRACE"), 0, "", 0)) abort();
+  if (!exported<int(const char*, int, const char*, size_t)>("wf_start")(getenv("WARPFORGE_TRACE"),
+                                                                        0, "", 0))
+    abort();
   std::atomic<bool> done{false};
   std::vector<std::thread> threads;
   for (int thread = 0; thread < 3; ++thread) {

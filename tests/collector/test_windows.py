@@ -169,8 +169,10 @@ def test_a_capture_and_an_idle_replayer_each_put_off_letting_go(gpu):
         ("replay()", 1),
         ("replay(); recording.pause(); time.sleep(0.2); replay(); recording.resume()", 0),
         ("threading.Thread(target=until, args=(bool, replay), daemon=True).start(); wait()", 0),
+        ("configure(replays_unseen=1)", 0),
+        ("replay(); configure(replays_unseen=1)", 0),
     ],
-    ids=["alone", "in a pause", "on another thread"],
+    ids=["alone", "in a pause", "on another thread", "first as it ends", "also as it ends"],
 )
 def test_a_block_shuts_cupti_down_only_if_its_graphs_can_bear_that(gpu, scene, finalized):
     result = play(
@@ -189,16 +191,18 @@ def test_a_block_shuts_cupti_down_only_if_its_graphs_can_bear_that(gpu, scene, f
 
 
 def test_another_profiler_between_windows_is_named_once(gpu):
-    result = play(
+    play(
         gpu,
         """
-    with warpforge.trace(TRACE, sample="30%", sample_window="100ms"):
+    os.dup2(os.open("said", os.O_WRONLY | os.O_CREAT), 2)
+    with warpforge.trace(TRACE, sample="30%", sample_window="30ms"):
         until(lambda: cuda.double_other_tool(1) == 0, plain)
-        began = time.monotonic()
-        until(lambda: time.monotonic() - began > 1.2, plain)
+        until(lambda: os.path.getsize("said"), plain)
+        began = time.monotonic()  # Later windows find it taken too.
+        until(lambda: time.monotonic() - began > 0.3, plain)
     """,
     )
-    assert result.stderr.count("another profiler has taken CUPTI") == 1
+    assert (gpu.folder / "said").read_text().count("another profiler has taken CUPTI") == 1
     assert list(losses(gpu.trace)) == ["cupti_conflict"]
 
 
@@ -207,12 +211,12 @@ def test_a_window_that_the_flusher_sleeps_through_is_no_sign_of_another_profiler
         gpu,
         """
     def nap(): time.sleep(0.001)
-    with warpforge.trace(TRACE, sample="30%", sample_window="20ms"):
-        began = time.monotonic()
-        while time.monotonic() - began < 1.5 or setting("finalized") < 3:
+    with warpforge.trace(TRACE, sample="30%", sample_window="30ms"):
+        for _ in range(3):
             until(lambda: not skips(), nap)
             time.sleep(0.005), launch()
             until(skips, nap)
+        until(lambda: not skips(), nap)
     """,
     )
     assert (result.stderr, losses(gpu.trace)) == ("", {})

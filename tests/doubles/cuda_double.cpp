@@ -378,6 +378,8 @@ CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
   for (auto& domain : enabled) {
     for (auto& flag : domain) flag = on;
   }
+  // As another thread might, just then.
+  if (!on && settings.replays_unseen.exchange(0)) double_graph_launch("unseen", 100, 1);
   return done();
 }
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {

@@ -39,6 +39,7 @@ namespace parts {
   X(free_bytes)     /* No allocation is larger, unless this is 0. */                           \
   X(green)          /* Every stream is of a green context. */                                  \
   X(thread_stream)  /* Functions are launched through cuLaunchKernel_ptsz. */                  \
+  X(replays_unseen) /* A graph is launched just as the callbacks have gone off. */             \
   /* The double sets these. */                                                                 \
   X(initialised) X(finalized) X(captured_stream) X(capture_spoiled) X(replaying) X(pc_period)  \
   X(has_pinned) X(allocations) X(lookups) X(stream_writes) X(downloaded_bytes)                 \

@@ -40,6 +40,14 @@ with torch.inference_mode(), torch.device("meta"), warpforge.trace(torch=True):
     with warpforge.span("modes"), torch_double.acting(launch="neg"):
         torch.ones(7).neg()
 
+with warpforge.trace(torch=True) as recording, torch_double.acting(launch="addmm mm"):
+    torch_double.install()
+    recording.pause()
+    loss = torch.nn.Linear(2, 3)(torch.ones(1, 2)).sum()
+    recording.resume()
+    with warpforge.span("paused forward"):
+        loss.backward()
+
 with mock.patch.dict(frame_layout._KNOWN, {sys.version_info[:2]: (56, -1, 8, 0, 56, 70, 72)}):
     step_in_block("no frames")
 with mock.patch.object(torch_layout, "_INLINE_WORDS", 12):

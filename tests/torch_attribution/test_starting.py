@@ -26,6 +26,7 @@ def test_a_block_records_as_much_as_passes_its_self_test(record):
         "no inputs": ["module", "line", "forward"],
         "no nodes": ["Input Dims"],
     }
+    assert run.operators("paused forward", "aten::mm")[0]["forward"] == "aten::addmm"
     assert run.operators("between") == run.operators("no callbacks") == []
     assert run.operators("modes")[0]["Input Dims"] == [[7]]
     details = rows(run.trace, "select detail from losses where reason = 'no_attribution'")

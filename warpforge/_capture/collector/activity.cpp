@@ -4,6 +4,7 @@
 #include "devices.h"
 #include "journal.h"
 #include "names.h"
+#include "replays.h"
 #include "salt/hooks.h"
 #include "system.h"
 
@@ -149,6 +150,7 @@ bool is_finished(const CUpti_Activity& record) {
 
 void write(const CUpti_Activity& record) {
   visit(record, [](const auto& work) {
+    if (work.graphId) replays::on_graph_record(work.correlationId, work.start);
     if (!salt::is_own_stream(work.contextId, work.streamId) &&
         !calls::was_skipped(work.correlationId))
       write_record(work);

@@ -400,7 +400,7 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
     // It may be inside a launch, which it must leave as it is.
     if (function.capture == Capture::kNeither && !records_all.load(kRelaxed)) return;
   }
-  if (function.category == Category::kGraphLaunch) replays::on_launch();
+  if (function.category == Category::kGraphLaunch) replays::on_launch(call.correlationId);
   if (call.callbackSite == CUPTI_API_EXIT) {
     leave(function, call, thread);
     end_attribution(function, thread);

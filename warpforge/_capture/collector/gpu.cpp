@@ -71,6 +71,7 @@ void stop_observing(TheftWatch& watch, bool for_good) {
   bool is_held = subscription::handle(), device_idle = true;
   if (is_held) {
     // Callbacks go first, so that no launch is journalled whose record will not come.
+    replays::on_going_blind();
     subscription::disable_callbacks();
     sleep_for(2 * kMillisecond);
     subscription::disable_records();

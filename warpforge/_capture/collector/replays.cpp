@@ -12,6 +12,8 @@ constexpr int kMostThreads = 64;
 
 std::atomic<pid_t> threads[kMostThreads];
 std::atomic<bool> has_too_many, records_are_on, rewritten, spoiled;
+std::atomic<uint32_t> last_seen;
+std::atomic<uint64_t> blind_since;
 thread_local bool is_listed;
 
 void list_this_thread() {
@@ -27,7 +29,8 @@ void list_this_thread() {
 
 }  // namespace
 
-void on_launch() {
+void on_launch(uint32_t correlation) {
+  last_seen.store(correlation, std::memory_order_relaxed);
   if (!is_listed) list_this_thread();
   if (records_are_on) {
     if (!rewritten) rewritten = true;
@@ -36,7 +39,20 @@ void on_launch() {
   }
 }
 
-void on_records(bool are_on) { records_are_on = are_on; }
+void on_going_blind() { blind_since = now(); }
+
+void on_graph_record(uint32_t correlation, uint64_t start) {
+  uint64_t since = blind_since;
+  if (!since) return;
+  bool is_later = start >= since && static_cast<int32_t>(correlation - last_seen) > 0;
+  if (!rewritten || is_later) rewritten = spoiled = true;
+}
+
+void on_records(bool are_on) {
+  if (are_on) blind_since = 0;
+  records_are_on = are_on;
+}
+
 void on_finalized() { rewritten = records_are_on = false; }
 
 void on_callbacks_off() {

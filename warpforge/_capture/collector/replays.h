@@ -5,12 +5,18 @@
 // writing to memory that CUPTI has freed, and the program's context is lost.
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 namespace wf::replays {
 
 // On entering a launch of a graph, and on leaving it.
-void on_launch();
+void on_launch(uint32_t correlation);
+
+// At a recording's end, callbacks go off a moment before records do. A graph that is launched then
+// shows only by its records, and whoever launched it may go on doing so.
+void on_going_blind();
+void on_graph_record(uint32_t correlation, uint64_t start);
 
 void on_records(bool are_on);
 void on_finalized();
