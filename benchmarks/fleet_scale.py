@@ -75,7 +75,8 @@ def summarise(trace: Path, temporary: Path) -> tuple[dict[str, Any], Cost, Cost,
             time.sleep(_POLL_S)
         _, status, usage = ended
         child.returncode = os.waitstatus_to_exitcode(status)
-        assert child.returncode == 0 and projected
+        assert child.returncode == 0
+        assert projected
         cpu_s = usage.ru_utime + usage.ru_stime
         whole = Cost(time.perf_counter() - began, cpu_s, usage.ru_maxrss * 1024)
         out.seek(0)
@@ -96,7 +97,7 @@ def check(summary: dict[str, Any], job: ranks.Job, kernels: int, total_ns: int) 
     if not job.expired:
         [steps] = [row for row in summary["spans"] if row["name"] == "step"]
         assert (steps["spans"], steps["kernels"]) == (job.steps * ranks.RANKS, kernels)
-        assert not summary["losses"] and not summary["unconfirmed"]
+        assert summary["losses"] == summary["unconfirmed"] == []
 
 
 def write(job: ranks.Job) -> tuple[int, int]:

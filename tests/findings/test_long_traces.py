@@ -1,5 +1,6 @@
 """What a summary does in place of the views, so that a long trace takes seconds."""
 
+import itertools
 import random
 
 import pytest
@@ -11,7 +12,8 @@ from warpforge._analysis import explanation, span_sums
 from warpforge._analysis.summary import summarise
 from warpforge._analysis.sweep import swept
 from warpforge._journal import file_writer
-from warpforge._store import writer_projector
+from warpforge._store import parts, writer_projector
+from warpforge._store.arrays import batch_of_rows
 from warpforge._store.narrowing import narrowed
 
 NCCL = "ncclDevKernel_AllReduce"
@@ -94,6 +96,27 @@ def test_spans_are_summed_as_their_view_does(tmp_path, monkeypatch, part):
         assert len(expected) == 6
         monkeypatch.setattr(span_sums, "MOST_FOR_THE_VIEW", 0)
         monkeypatch.setattr(span_sums, "_SLAB", 64)
+        monkeypatch.setattr(span_sums, "_VIEW", "not the view")
+        assert span_sums.span_totals(trace) == expected
+
+
+def test_spans_that_outlast_a_rings_parts_are_summed_too(tmp_path, monkeypatch):
+    for _ in range(2):
+        with Program(tmp_path / "t") as program:
+            program._ids = itertools.count(10**9)
+            for step in range(3):
+                program.kernel("k", step, step + 5, span=program.span("step", 1, 9, parent=1))
+    rows = [{"span_id": slot << 38 | 1, "process_id": slot, "name": "run"} for slot in range(2)]
+    kept = tmp_path / parts.EXPIRED_PART
+    kept.write_bytes(content := parts.encode("spans", [batch_of_rows("spans", rows)]))
+    with warpforge.open(tmp_path / "t") as trace:
+        trace._files["spans"][str(kept)] = parts.digest(content)
+        expected = span_sums.span_totals(trace)
+        assert {row["name"]: (row["spans"], row["gpu_ns"]) for row in expected} == {
+            "step": (6, 30),
+            "run": (2, 30),
+        }
+        monkeypatch.setattr(span_sums, "MOST_FOR_THE_VIEW", 0)
         monkeypatch.setattr(span_sums, "_VIEW", "not the view")
         assert span_sums.span_totals(trace) == expected
 

@@ -17,7 +17,6 @@ from warpforge._store.trace import Trace
 
 Row = dict[str, Any]
 MOST_FOR_THE_VIEW = 100_000
-_COUNTER = (1 << COUNTER_BITS) - 1
 _SLAB = 1 << 20
 _SUMS = ("spans", "open_spans", "ended", "host_ns", "kernels", "timed", "gpu_ns")
 _COUNTED = "select count(*) from counted_launches"
@@ -30,30 +29,46 @@ def _add(sums: Array, keys: Array, amounts: Array | None = None) -> None:
     sums[: len(found)] += found.astype("i8")
 
 
-def _counters(column: pa.ChunkedArray, size: int) -> Array:
-    """0 stands for no span."""
-    ids, known = values(column)
-    counters = ids & _COUNTER
-    return np.where(known & (counters < size), counters, 0)
+class _Places:
+    """Where a process's spans are in arrays, the oldest first. 0 stands for none of them."""
+
+    def __init__(self, trace: Trace, slot: int, paths: list[str]) -> None:
+        self._base, self._ids = slot << COUNTER_BITS, None
+        ranges = (extremes(trace, path, "span_id") for path in paths)
+        self.size = max((known[1] - self._base for known in ranges if known), default=0) + 1
+        if self.size > min(4 * sum(map(trace._count_rows, paths)), 1 << 31):  # As in a ring.
+            read = (opened(trace, "spans", p).read(["span_id"], use_threads=False) for p in paths)
+            ids = np.sort(np.concatenate([[self._base], *(values(rows[0])[0] for rows in read)]))
+            self._ids = ids[ids >> COUNTER_BITS == slot]
+            self.size = len(self._ids)
+
+    def of(self, column: pa.ChunkedArray) -> Array:
+        ids, known = values(column)
+        if self._ids is None:
+            places = ids - self._base
+            return np.where(known & (places.view("u8") < self.size), places, 0)
+        places = np.minimum(self._ids.searchsorted(ids), self.size - 1)
+        return np.where(known & (self._ids[places] == ids), places, 0)
 
 
 class _Process:
-    """Its spans are numbered from 1, so arrays can be indexed by them."""
-
-    def __init__(self, trace: Trace, paths: list[str], size: int) -> None:
+    def __init__(self, trace: Trace, slot: int, paths: list[str]) -> None:
+        self._places = places = _Places(trace, slot, paths)
         self.names: dict[str | None, int] = {}
-        named, parents = np.full(size, -1, "i4"), np.zeros(size, "i4")
+        named, parents = np.full(places.size, -1, "i4"), np.zeros(places.size, "i4")
         self.sums = np.zeros((len(_SUMS), 0), "i8")
         for path in paths:
             columns = ["span_id", "parent_id", "name", "state", "duration_ns"]
             rows = opened(trace, "spans", path, ["name", "state"]).read(columns, use_threads=False)
-            counters, names = _counters(rows["span_id"], size), self._codes(rows["name"])
-            named[counters], parents[counters] = names, _counters(rows["parent_id"], size)
+            counters, names = places.of(rows["span_id"]), self._codes(rows["name"])
+            outer = places.of(rows["parent_id"])
+            named[counters], parents[counters] = names, outer * (outer < counters)
             lengths, ended = values(rows["duration_ns"])
             self.sums = np.pad(self.sums, ((0, 0), (0, len(self.names) - self.sums.shape[1])))
             amounts = (None, is_among(rows["state"], {"open"}), ended, lengths * ended)
+            own = slice(None) if counters.all() else counters > 0
             for sums, each in zip(self.sums, amounts, strict=False):
-                _add(sums, names, each)
+                _add(sums, names[own], None if each is None else each[own])
         named[0] = -1
         self._kinds = np.where(named < 0, np.int32(0), np.int32(-1))
         self._outer, self._named = [0], [-1]  # Of each kind. Kind 0 is of no span.
@@ -88,7 +103,7 @@ class _Process:
         labels = ["backend"] if table == "kernels" else []
         part = opened(trace, table, path, labels)
         rows = part.read(["span_id", "duration_ns", *labels], use_threads=False)
-        kinds = self._kinds[_counters(rows["span_id"], len(self._kinds))]
+        kinds = self._kinds[self._places.of(rows["span_id"])]
         lengths, timed = values(rows["duration_ns"])
         if table == "kernels":
             _add(self._work[0], kinds)
@@ -124,18 +139,10 @@ def span_totals(trace: Trace) -> list[Row]:
     # Only the view knows of replays.
     if count <= MOST_FOR_THE_VIEW or trace.sql(_COUNTED)[0][0].as_py():
         return list(trace.sql(_VIEW).to_pylist())
-    spans = by_process(trace, "spans")
-    sizes = {
-        slot: max(known[1] & _COUNTER for p in paths if (known := extremes(trace, p, "span_id")))
-        + 1
-        for slot, paths in spans.items()
-    }
-    if max(sizes.values()) > min(32 * count, 1 << 31):  # Its ids are far apart.
-        return list(trace.sql(_VIEW).to_pylist())
     work = {table: by_process(trace, table) for table in ("kernels", "copies")}
     totals = defaultdict[str | None, Array](lambda: np.zeros(len(_SUMS), "i8"))
-    for slot, paths in spans.items():
-        process = _Process(trace, paths, sizes[slot])
+    for slot, paths in by_process(trace, "spans").items():
+        process = _Process(trace, slot, paths)
         for table, parts in work.items():
             for path in parts[slot]:
                 process.add_work(trace, table, path)

@@ -10,14 +10,20 @@ import pyarrow.parquet as pq
 
 from warpforge._journal.columns import Array
 from warpforge._schema.tables import TABLES
+from warpforge._store.part_files import EXPIRED_PART
 from warpforge._store.trace import Trace
 
 
 def by_process(trace: Trace, table: str) -> dict[int, list[str]]:
-    """The paths of its parts; none for a process that has none."""
+    """The paths of its parts. What outlasts a ring's parts is in one file for all processes."""
     paths = defaultdict[int, list[str]](list)
     for path in trace._files[table]:
-        paths[int(os.path.basename(path).partition("-")[0])].append(path)
+        if (name := os.path.basename(path)) != EXPIRED_PART:
+            paths[int(name.partition("-")[0])].append(path)
+            continue
+        slots = values(opened(trace, table, path).read(["process_id"], use_threads=False)[0])[0]
+        for slot in np.unique(slots).tolist():
+            paths[slot].append(path)
     return paths
 
 
