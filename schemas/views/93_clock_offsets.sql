@@ -20,17 +20,18 @@ with recursive members as materialized (
     )
     qualify min(clock) over () < max(clock) over ()
 ),
-communicating as (
-    select
-        process_id, kind, is_send, start_ns + duration_ns as end_ns
+collective_names as materialized (select name from kernel_classes where class = 'communication'),
+communicating as not materialized (
+    select process_id, name, start_ns + duration_ns as end_ns
     from kernels
-    semi join members using (process_id)
-    join (
-        select name, hash(name) as kind, regexp_matches(name, '(?i)send|recv') as is_send
-        from kernel_classes
-        where class = 'communication'
-    ) using (name)
-    where timing = 'device' and start_ns + duration_ns is not null
+    -- As a join, it would be built from the kernels: DuckDB cannot foresee how few names there are.
+    where (name in (from collective_names)) is true
+        and timing = 'device' and start_ns + duration_ns is not null
+),
+extents as materialized (
+    select process_id, count(*) as marks, min(end_ns) as first_ns, max(end_ns) as last_ns
+    from communicating
+    group by 1
 ),
 -- A clock speaks through its lowest rank, and to the next stage of a pipeline through its highest.
 speakers as materialized (
@@ -39,19 +40,60 @@ speakers as materialized (
         clock,
         first(process_id order by rank, marks desc, process_id) as lowest,
         first(process_id order by rank desc, marks desc, process_id) as highest
-    from members join (select process_id, count(*) as marks from communicating group by 1)
-        using (process_id)
+    from members join extents using (process_id)
     group by clock
+),
+-- The run is cut into ninths, at the same instants for all. A rank whose collectives last as long
+-- as most ranks' do has begun with them, whatever its clock says.
+cuts as materialized (
+    select
+        process_id,
+        if(abs(length_ns - usual_ns) < 1e8 + usual_ns / 1e4, first_ns, usual_first_ns) as origin_ns,
+        greatest(usual_ns, 1e9) / 9 as ninth_ns
+    from (
+        select *, quantile_disc(length_ns, 0.5) over () as usual_ns,
+            quantile_disc(first_ns, 0.5) over () as usual_first_ns
+        from (select *, last_ns::double - first_ns as length_ns from extents)
+        where process_id in (select lowest from speakers union select highest from speakers)
+    )
+),
+-- A list by `process_id`, as a join would again be built from the kernels.
+origins as materialized (
+    select list(origin_ns order by process_id) as origins_ns, max(ninth_ns) as ninth_ns
+    from (select unnest(range(max(process_id) + 1)) as process_id from cuts)
+    left join cuts using (process_id)
+),
+-- Only the start of each ninth is kept, so that a long run needs no more memory than a short one.
+starts as (
+    select
+        process_id,
+        hash(name) as kind,
+        regexp_matches(name, '(?i)send|recv') as is_send,
+        ninth,
+        ends,
+        sum(size) over (partition by process_id, name order by ninth) - size as earlier,
+        sum(size) over (partition by process_id, name) as total,
+        min(if(size > len(ends), ends[-1], null)) over (partition by process_id, is_send, ninth)
+            as until_ns
+    from (
+        select process_id, name, count(*) as size, min(end_ns, 480) as ends,
+            least(greatest(floor((end_ns::double - origin_ns) / ninth_ns), -9), 17) as ninth
+        from (select *, origins_ns[process_id + 1] as origin_ns from communicating, origins)
+        where origin_ns is not null
+        group by all
+    )
 ),
 marks as materialized (
     select
-        *,
-        row_number() over (partition by process_id, kind order by end_ns) as number,
-        count(*) over (partition by process_id, kind) as total,
+        * exclude (until_ns),
         (row_number() over (partition by process_id, is_send order by end_ns) - 1) // 24 as burst,
         (count(*) over (partition by process_id, is_send) + 23) // 24 as bursts
-    from communicating
-    where process_id in (select lowest from speakers union select highest from speakers)
+    from (
+        select process_id, kind, is_send, until_ns, total::bigint as total, unnest(ends) as end_ns,
+            earlier::bigint + generate_subscripts(ends, 1) as number
+        from starts
+    )
+    where until_ns is null or end_ns <= until_ns
 ),
 links as materialized (
     select later.clock, later.lowest as own, earlier.clock as parent, earlier.place,
@@ -65,12 +107,16 @@ links as materialized (
     select later.clock, later.lowest, earlier.clock, earlier.place, earlier.highest
     from speakers as later join speakers as earlier on earlier.place = later.place - 1
 ),
+-- Apart from `probes`, where DuckDB would first pair every mark with every process.
+linked_kinds as materialized (
+    select own, other, kind, total as other_total
+    from links join (select distinct process_id as other, kind, total from marks) using (other)
+),
 -- Two to eight bursts, spread over the run. Each is short, so that drift does not blur it.
 probes as materialized (
     select own, other, kind, is_send, burst, end_ns, number, other_total - total as surplus
-    from marks
-    join links on process_id = own
-    join (select distinct process_id as other, kind, total as other_total from marks) using (other, kind)
+    from (select process_id as own, * exclude (process_id) from marks)
+    join linked_kinds using (own, kind)
     cross join (select least(greatest(100 // (count(*) + 1), 2), 8) as most from links)
     where (burst * most + bursts // 2) // bursts <> ((burst + 1) * most + bursts // 2) // bursts
 ),

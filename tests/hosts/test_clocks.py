@@ -44,6 +44,19 @@ def test_offsets_are_found_whatever_their_size_and_wherever_a_rank_began(tmp_pat
     assert unknown == "The clock offset is unknown for node3, as no collectives could be matched."
 
 
+def test_a_long_run_is_matched_from_a_few_stretches_of_it(tmp_path):
+    ends, rare = rhythm(40_000), rhythm(300, period_ns=1300 * MS)
+    both, cut = {ALL_REDUCE: ends, "ncclDevKernel_Broadcast": rare}, ends[9000:]  # As by a ring.
+    far = {"offset_ns": 3600 * S, "drift_ppm": 30}
+    near = {"offset_ns": -200 * MS, "drift_ppm": -15}
+    found = estimate(tmp_path / "a", (both, {}), (both, far), (both, near), (cut, near))
+    for each, planted in zip(found[1:], (far, near, near), strict=True):
+        assert_found(each, "collectives", **planted)
+    ends = rhythm(10_000, jitter_ns=0)
+    _, beat = estimate(tmp_path / "b", (ends, {}), (ends, {"offset_ns": 25 * MS}))
+    assert_found(beat, "order", 25 * MS)
+
+
 def test_sampled_ranks_are_matched_where_their_windows_overlap(tmp_path):
     ends = rhythm(30_000)
     sampled = {"windows": [(START + n * 50 * S, START + (n * 50 + 1) * S) for n in range(6)]}
