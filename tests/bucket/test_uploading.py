@@ -19,7 +19,14 @@ from warpforge._journal import deliveries, file_writer, host
 from warpforge._journal.host import now
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
-from warpforge._store import upload_claim, upload_daemon, upload_source, writer_projector
+from warpforge._schema.tables import TABLES
+from warpforge._store import (
+    upload_claim,
+    upload_daemon,
+    upload_manifest,
+    upload_source,
+    writer_projector,
+)
 from warpforge._store.bucket import Bucket, BucketError
 from warpforge._store.manifest import Manifest
 from warpforge._store.projector import Projector
@@ -168,7 +175,8 @@ def test_a_process_that_expires_whole_during_an_outage_is_a_loss(tmp_path, doubl
     live.step(3)
     live.end()
     live.expire()
-    assert upload_once(live.trace, double.url).shortfall is None
+    sent = cli_here("upload", live.trace.path, double.url)
+    assert (sent.returncode, "expired before it could be sent" in sent.stderr) == (1, True)
     assert "k0" in kernel_names(double.url)
     assert "k5" not in kernel_names(double.url)
     assert "expired" in losses(double.url)
@@ -234,12 +242,81 @@ def test_each_host_sends_its_own_writers_and_a_tail_only_now_and_then(tmp_path, 
     for wait_s in (3600, 3600, 0):
         gpu_kernel(live.writer, "k", time := now(), time + 5)
         live.step(0)
-        with mock.patch.object(upload_daemon, "TAIL_S", wait_s):
+        with mock.patch.multiple(upload_daemon, TAIL_S=wait_s, LONGEST_TAIL_S=wait_s):
             ours._send(last=False)
         arrived.append(len(kernel_names(double.url)))
     assert arrived == [1, 1, 3]
     assert value(double.url, "select count(*) from processes") == 2
     live.end()
+
+
+def test_a_large_tail_is_sent_less_often_but_sealed_segments_are_not(tmp_path, double, monkeypatch):
+    monkeypatch.setattr(writer_projector, "PART_SEGMENTS", 64)
+    monkeypatch.setattr(upload_daemon, "TAIL_S", 0)
+    monkeypatch.setattr(upload_daemon, "_TAIL_BYTES_PER_S", 1)
+    live = Live(tmp_path / "a", Upkeep())
+    rounds = upload_daemon._Rounds(Uploader(live.trace, double.url), threading.Event())
+    for _ in range(2):
+        double.changes.clear()
+        live.step(1)
+        rounds._send(last=False)
+    assert {os.path.dirname(name) for name in double.changes} == {"journal/00000"}
+    assert kernel_names(double.url) == ["k0"]
+    assert cli_here("merge", double.url, "-o", tmp_path / "b").returncode == 0
+    assert value(tmp_path / "b", "select count(*) from spans where name = 'step'") == 2
+    live.end()
+
+
+def test_a_long_manifest_is_not_sent_whole_at_each_change(tmp_path, double, monkeypatch):
+    monkeypatch.setattr(upload_manifest, "PAGE_ENTRIES", 4)
+    live, head = Live(tmp_path / "a", Upkeep(max_age_s=3600)), double.folder / "manifest/00000.json"
+    with Uploader(live.trace, double.url) as uploader:
+        for _ in range(2):
+            live.step(12)
+            uploader.round([0])
+        pages = [name for name in double.changes if name.startswith("manifest/pages/")]
+        assert len(pages) == len({*pages}) > 3
+        assert head.read_text().count("size_bytes") < len(TABLES) + 4 < len(uploader.held(0).parts)
+    live.expire()
+    live.step(1)
+    upload_once(live.trace, double.url)  # It learns from the pages what only the bucket has.
+    assert len(kernel_names(double.url)) == 25
+    page = (double.folder / pages[0]).read_bytes()
+    (double.folder / pages[0]).write_text("[]")
+    assert "missing or damaged" in upload_once(live.trace, double.url).shortfall
+    (double.folder / pages[0]).write_bytes(page)
+    live.end()
+    assert upload_once(live.trace, double.url).shortfall is None
+    assert Manifest.load(double.folder, 0).complete
+    assert len(kernel_names(double.url)) == 25
+
+
+def test_hosts_that_start_together_agree_on_the_traces_identity_with_no_locks(tmp_path):
+    trace = training(tmp_path / "a", steps=1).trace
+    first = upload_claim.identify(trace, is_recording=True)
+    looks = [None, None, first, first]  # The other host's file is slow to show.
+    with mock.patch.object(upload_claim, "stored_identity", side_effect=looks):
+        upload_claim.identify(trace, is_recording=True)
+    assert upload_claim.stored_identity(trace) == first
+
+
+def test_a_servers_answer_does_not_bring_a_key_into_a_message(double):
+    with pytest.raises(BucketError) as raised, Bucket(double.url).explaining():
+        raise OSError(f"AWS Error UNKNOWN: bad credential {os.environ['AWS_ACCESS_KEY_ID']}/x")
+    assert str(raised.value).endswith("bad credential $AWS_ACCESS_KEY_ID/x")
+
+
+def test_a_strangers_objects_write_nothing_outside_the_temporary_folder(tmp_path, double):
+    upload_once(training(tmp_path / "a", steps=1).trace, double.url)
+    manifest, sizes = Manifest.load(double.folder, 0), Bucket.sizes
+    manifest.parts[0] = manifest.parts[0]._replace(table="../../escaped")
+    manifest.save(double.folder, 0, durable=False)
+    odd = ["../../../escaped", "../00000001.wfz", f"{tmp_path}/escaped.parquet", "é" * 150]
+    with mock.patch.object(Bucket, "sizes", lambda *at: sizes(*at) | dict.fromkeys(odd, 1)):
+        double.reads.clear()
+        assert value(double.url, "select count(*) from kernels") == 8
+        assert cli_here("verify", double.url).returncode == 1
+    assert not [name for name in double.reads if ".." in name or "escaped" in name or "é" in name]
 
 
 def test_an_export_from_a_url_sends_what_its_folder_would_and_resumes(
@@ -325,6 +402,11 @@ def test_a_strangers_trace_chooses_neither_the_url_nor_the_files(tmp_path, doubl
         ("summary gs://double/a", "gs:// is not supported"),
         ("summary s3://double/a", "does not exist"),
         ("rebuild s3://double/a", "upload"),
+        ("rebuild s3://key:secret@double/a", "AWS_ACCESS_KEY_ID"),
+        ("top s3://key:secret@double/a", "URL"),
+        ("pause s3://key:secret@double/a", "URL"),
+        ("query s3://key:secret@double/a from", "URL"),
+        ("dump s3://key:secret@double/a", "URL"),
         ("roofline --measure s3://double/a", "give its folder"),
         ("upload s3://double/a here", "the folder comes first"),
     ],

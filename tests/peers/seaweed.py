@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.peers.processes import environment, eventually, free_ports, listening, program
+from tests.peers.processes import environment, eventually, free_ports, listening, program, tethered
 
 BUCKET = "traces"
 _KEY, _SECRET, _REGION = "dummy-key", "dummy-secret", "us-east-1"
@@ -80,14 +80,13 @@ class Seaweed:
         }
         log = self._folder / "log"
         with log.open("a") as output:
-            self._process = subprocess.Popen(
+            self._process = tethered(
                 [self._weed, "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._folder,
                 env=environment(self._folder),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
             )
         eventually(lambda: self._process.poll() is not None or self._takes_writes(), 180)
         assert self._takes_writes(), log.read_text()[-4000:]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 TracePath = Annotated[
     str, typer.Argument(metavar="TRACE", help="A trace's folder, or its s3:// URL.")
 ]
+TraceFolderPath = Annotated[str, typer.Argument(metavar="TRACE", help="A trace's folder.")]
 
 
 def local_folder(folder: str | None) -> str | None:

@@ -1,10 +1,10 @@
 """`warpforge verify` and `warpforge rebuild`."""
 
-from warpforge._cli.arguments import TracePath
+from warpforge._cli.arguments import TraceFolderPath, TracePath
 from warpforge._cli.terminal import command_line, counted, printable, progress_bar, say
 from warpforge._errors import WarpForgeError
 from warpforge._journal.layout import TraceFolder
-from warpforge._store.bucket import is_url
+from warpforge._store.bucket import checked_url, is_url
 
 
 def verify(trace: TracePath) -> int:
@@ -30,7 +30,7 @@ def verify(trace: TracePath) -> int:
     return 1 if damage else 0
 
 
-def rebuild(trace: TracePath) -> None:
+def rebuild(trace: TraceFolderPath) -> None:
     """Make the tables again from the journal.
 
     If the journal has been damaged since the old tables were made, those are kept in
@@ -43,8 +43,8 @@ def rebuild(trace: TracePath) -> None:
 
     if is_url(trace):
         raise WarpForgeError(
-            f"{trace} is a copy, and is never changed in place: rebuild the trace's folder, and "
-            "`warpforge upload` it again. Reading a URL projects old tables again by itself"
+            f"{checked_url(trace)} is a copy, and is never changed in place: rebuild the trace's "
+            "folder, and `warpforge upload` it again. Reading a URL projects old tables by itself"
         )
     folder = TraceFolder(trace)
     folder.check()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from warpforge._cli.arguments import TraceFolderPath
 from warpforge._cli.terminal import command_line, counted, printable, progress_bar, say, size
 from warpforge._errors import WarpForgeError
 from warpforge._journal.layout import TraceFolder
@@ -11,7 +12,7 @@ from warpforge._store.bucket import checked_url, is_url
 
 
 def upload(
-    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A trace's folder.")],
+    trace: TraceFolderPath,
     url: Annotated[
         str | None,
         typer.Argument(metavar="URL", help="s3://BUCKET/PATH; by default, the recording's own."),
@@ -25,8 +26,8 @@ def upload(
 ) -> int:
     """Copy a trace to object storage, or finish the upload of a recording.
 
-    It sends only what is missing, and exits with 1 unless all of the folder has arrived. Keys, the
-    region and the server come from the AWS_* variables.
+    It sends only what is missing. It exits with 1 if any of that has not arrived, or has expired
+    first. Keys, the region and the server come from the AWS_* variables.
     """
     from warpforge._store.upload import upload_once
     from warpforge._store.upload_claim import stored_url
@@ -66,4 +67,4 @@ def upload(
     if sent.has_gaps:
         say(f"part of the trace expired before it could be sent: see `losses` in {sent.url}")
     say(f"Next: `{command_line('summary', sent.url)}`")
-    return 0
+    return 1 if sent.has_gaps else 0

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
 
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_SECRET_VARIABLES = ("AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID")
 _CONNECT_S, _STALL_S, _ATTEMPTS = 5, 20, 3
 _EXAMPLE = "s3://bucket/runs/a"
 _NO_BUCKET = r"NO_SUCH_BUCKET|NoSuchBucket"
@@ -116,6 +117,8 @@ class Bucket:
         if "NETWORK_CONNECTION" in text:
             cause = re.search(r"curlCode: \d+, ([^;]*)", text)
             return f"{server} does not answer" + (f" ({cause[1]})" if cause else "")
+        for name in _SECRET_VARIABLES:  # A server may repeat what it was sent.
+            text = text.replace(secret, f"${name}") if (secret := os.environ.get(name)) else text
         return f"{server} answered: {text.rpartition('AWS Error ')[2][:300]}"
 
     @contextlib.contextmanager

@@ -20,7 +20,7 @@ from warpforge._errors import WarpForgeError
 from warpforge._journal import expiry
 from warpforge._journal.layout import MOST_WRITERS, REPLACEMENT, TraceFolder
 from warpforge._schema.tables import PROJECTION, TABLES
-from warpforge._store import parts, remnants
+from warpforge._store import parts, remnants, upload_manifest
 from warpforge._store.bucket import Bucket, is_url
 from warpforge._store.manifest import Manifest, manifest_path
 from warpforge._store.projector import THREADS, Progress, no_progress
@@ -31,7 +31,7 @@ from warpforge._store.writer_projector import WriterProjector
 _MARKER = "warpforge.json"
 # Anyone may have named the objects, so only such names become paths.
 _SEGMENT = re.compile(rf"({REPLACEMENT}/)?([0-9]{{8}})\.wf[jz]")
-_PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}")
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)
 
 
 class _Copy(TraceFolder):
@@ -108,7 +108,8 @@ class Mirror:
     def _manifest(self, slot: int) -> Manifest:
         """An empty one where this version cannot use the bucket's."""
         root = self.folder.path
-        content = self._get(self._name(manifest_path(root, slot)))
+        if content := self._get(self._name(path := manifest_path(root, slot))):
+            Path(path).write_bytes(content := upload_manifest.whole(self._bucket, slot, content))
         manifest = Manifest.load(root, slot)
         if self.owners and content and manifest and not json.loads(content).get("complete"):
             self.folder.unfinished.add(slot)

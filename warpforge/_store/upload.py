@@ -163,6 +163,12 @@ class Uploader:
             if self._is_the_recordings and not is_retired:
                 deliveries.note(self.trace, DELIVERY, slot, writer.held.next_segment)
 
+    def send_sealed(self, slot: int) -> None:
+        """Between rounds. The next of those meets again whatever is wrong with the folder."""
+        self.check_trace()
+        with contextlib.suppress(OSError), self._alone(slot):
+            self._writer(slot).send_sealed()
+
     def shortfall(self, slots: list[int]) -> Exception | str | None:
         """Why the bucket does not have the whole of these writers."""
         for slot in slots:

@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import claims, locks
+from warpforge._journal import claims
 from warpforge._journal.atomic import write_atomically
 from warpforge._journal.layout import TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
@@ -21,6 +21,7 @@ from warpforge._store.bucket import Bucket
 from warpforge._store.manifest import Manifest, known_slots
 
 CLAIMS = "upload"  # In the bucket. It holds one empty object, named by the trace's id.
+_WRITING_S = 10.0
 
 
 class Refusal(WarpForgeError):  # noqa: N818
@@ -67,6 +68,21 @@ def _fingerprint(trace: TraceFolder) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
 
+def _store_unless_beaten(trace: TraceFolder, made: Identity) -> None:
+    """The hosts of a job come here together, and a lock would not keep them apart."""
+    path, content = own_file(trace, "identity.json"), json.dumps(dataclasses.asdict(made)).encode()
+    try:
+        with open(path, "xb") as file:
+            file.write(content)
+    except FileExistsError:
+        deadline = time.monotonic() + _WRITING_S
+        while not stored_identity(trace):
+            if time.monotonic() > deadline:  # The one that made the file died before it wrote.
+                write_atomically(path, content)
+                break
+            time.sleep(0.05)
+
+
 def identify(trace: TraceFolder, *, is_recording: bool) -> Identity:
     """The first upload of a trace gives it its identity."""
     if found := stored_identity(trace):
@@ -80,14 +96,7 @@ def identify(trace: TraceFolder, *, is_recording: bool) -> Identity:
     try:
         if is_recording:
             made = dataclasses.replace(made, inode=os.stat(trace.journal).st_ino)
-        lock = locks.acquire(own_file(trace, "identity.lock"), wait_s=10)
-        try:
-            if not stored_identity(trace):
-                content = json.dumps(dataclasses.asdict(made)).encode()
-                write_atomically(own_file(trace, "identity.json"), content)
-        finally:
-            if lock is not None:
-                os.close(lock)
+        _store_unless_beaten(trace, made)
     except OSError:
         return dataclasses.replace(made, id=_fingerprint(trace))
     return stored_identity(trace) or made

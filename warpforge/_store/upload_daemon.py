@@ -24,16 +24,23 @@ from warpforge._store.projector import Projector
 from warpforge._store.upload import Uploader
 from warpforge._store.upload_claim import Refusal, own_file
 
-TAIL_S = 30.0  # How often a tail that keeps changing is sent.
+# A tail that keeps changing is sent whole each time, so the larger it is, the less often.
+TAIL_S, LONGEST_TAIL_S, _TAIL_BYTES_PER_S = 30.0, 300.0, 4000
 LAST_TRIES_S = 8.0  # Once the recording has ended, for how long an outage is waited out,
 LAST_WAIT_S = 60.0  # and a bucket that does answer.
 _STALL_S = _LONGEST_PAUSE_S = 15.0
+
+
+def _tail_wait_s(held: Manifest) -> float:
+    size_bytes = sum(part.size_bytes for part in held.parts if part.number >= held.next_part)
+    return min(max(size_bytes / _TAIL_BYTES_PER_S, TAIL_S), LONGEST_TAIL_S)
 
 
 class _Rounds:
     def __init__(self, uploader: Uploader, ended: threading.Event) -> None:
         self._uploader, self._trace, self._ended = uploader, uploader.trace, ended
         self._sent: dict[int, tuple[object, float]] = {}  # Which manifest, and when.
+        self._next_sealed_s = 0.0
         self._leads = self._has_warned = False
         self.is_orphan = False
         self.shortfall: Exception | str | None = "the bucket is too slow to wait for"
@@ -59,8 +66,9 @@ class _Rounds:
             sent_version, sent_s = self._sent.get(slot, (None, -math.inf))
             if version == sent_version:
                 continue
-            if not last and slot not in retired and time.monotonic() < sent_s + TAIL_S:
-                local, held = Manifest.load(trace.path, slot), self._uploader.held(slot)
+            held = self._uploader.held(slot)
+            if not last and slot not in retired and time.monotonic() < sent_s + _tail_wait_s(held):
+                local = Manifest.load(trace.path, slot)
                 if held.parts and local and local.next_part == held.next_part:
                     continue
             due[slot] = version
@@ -71,6 +79,11 @@ class _Rounds:
         self._uploader.round(list(due))
         for slot in due.keys() - self._uploader.problems.keys():
             self._sent[slot] = due[slot], time.monotonic()
+        if not last and time.monotonic() >= self._next_sealed_s:
+            for slot in self._sent.keys() - due.keys():
+                if not self._uploader.held(slot).complete:
+                    self._uploader.send_sealed(slot)
+            self._next_sealed_s = time.monotonic() + TAIL_S
 
     def _follow(self, is_over: Callable[[float], bool]) -> None:
         pause_s = 0.0

@@ -8,10 +8,8 @@ import dataclasses
 import itertools
 import os
 import re
-import tempfile
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Executor, wait
-from pathlib import Path
 from typing import Any
 
 from warpforge._journal import expiry
@@ -19,31 +17,14 @@ from warpforge._journal.layout import COMPRESSED, RAW, TraceFolder
 from warpforge._schema.tables import PROJECTION
 from warpforge._store import parts, upload_gaps
 from warpforge._store.bucket import Bucket
-from warpforge._store.manifest import Manifest, manifest_path
+from warpforge._store.manifest import Manifest
 from warpforge._store.parts import Part
 from warpforge._store.upload_claim import Refusal
+from warpforge._store.upload_manifest import Pager, decoded, manifest_name, whole
 from warpforge._store.upload_source import STANDING, Source, name_in, part_name
 
 PART_NAME = re.compile(r"(\w+)/([0-9]{5})-([0-9]{6,8})\.parquet")
 _UNKNOWN_SIZE = -1
-
-
-def manifest_name(slot: int) -> str:
-    return f"manifest/{slot:05d}.json"
-
-
-def _encoded(manifest: Manifest) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="warpforge-") as root:
-        os.mkdir(os.path.join(root, "manifest"))
-        manifest.save(root, 0, durable=False)
-        return Path(manifest_path(root, 0)).read_bytes()
-
-
-def _decoded(content: bytes) -> Manifest | None:
-    with tempfile.TemporaryDirectory(prefix="warpforge-") as root:
-        os.mkdir(os.path.join(root, "manifest"))
-        Path(manifest_path(root, 0)).write_bytes(content)
-        return Manifest.load(root, 0)
 
 
 class WriterUpload:
@@ -62,6 +43,7 @@ class WriterUpload:
         self._tables, self._sent = tables, sent
         self._sizes: dict[str, int] = {}  # Of this writer's segments and parts in the bucket.
         self._tail_hashes: dict[str, str] = {}
+        self._pager = Pager(bucket, slot)
         self._last_written: bytes | None = None
         self.held = Manifest()  # The bucket's.
         self.has_gaps = False
@@ -84,7 +66,7 @@ class WriterUpload:
                 done.result()
 
     def _commit(self, manifest: Manifest) -> None:
-        if (content := _encoded(manifest)) != self._last_written:
+        if (content := self._pager.head(manifest)) != self._last_written:
             self._bucket.write(manifest_name(self._slot), content)
         self._last_written, self.held = content, manifest
 
@@ -93,7 +75,7 @@ class WriterUpload:
         content = self._bucket.read(manifest_name(self._slot))
         if content is not None and content == self._last_written:
             return
-        found = _decoded(content) if content else None
+        found = decoded(whole(self._bucket, self._slot, content)) if content else None
         held = found or Manifest()
         journal = f"journal/{self._slot:05d}"
         sizes = {f"{journal}/{name}": size for name, size in self._bucket.sizes(journal).items()}
@@ -194,7 +176,7 @@ class WriterUpload:
             upload_gaps.unsent(before, source.expired),
             {s.number for s in local.stretches},
         )
-        whole = dataclasses.replace(
+        joined = dataclasses.replace(
             local,
             parts=sorted(kept + local.parts, key=lambda part: part.number),
             stretches=sorted(
@@ -203,13 +185,13 @@ class WriterUpload:
             expired=unsent.runs if unsent else before.expired,
         )
         if unsent:
-            self._record(unsent, whole)
+            self._record(unsent, joined)
         old_checkpoint, checkpoint = (
             name_in(trace, each.checkpoint_path(trace.path, slot)) for each in (before, local)
         )
         if local.checkpoint_sha256 not in ("", before.checkpoint_sha256):
             self._bucket.write(checkpoint, source.read(checkpoint))
-        self._commit(whole)
+        self._commit(joined)
         if before.checkpoint_sha256 and old_checkpoint != checkpoint:
             self._bucket.delete(old_checkpoint)
 
@@ -241,6 +223,11 @@ class WriterUpload:
                 return
             source = Source.take(self._trace, self._slot)
 
+    def send_sealed(self) -> None:
+        """Only the new segments, which cost nothing twice. It follows a `send`."""
+        expired = expiry.load(self._trace, self._slot)
+        self._send_segments(Source(self._trace, self._slot, self.held, expired), every=False)
+
     def close_retired(self) -> None:
         """The ring has dropped all of this writer. What the bucket lacks of it is lost."""
         self._look(thorough=False, afresh=False, is_ring=True)
@@ -261,4 +248,4 @@ class WriterUpload:
         ended.complete, ended.next_part, ended.next_segment = True, held.next_part + 1, last + 1
         self._record(record, ended)
         self._commit(ended)
-        self.has_gaps |= was_owed
+        self.has_gaps |= was_owed or bool(held.parts)
