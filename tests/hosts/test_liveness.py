@@ -15,6 +15,7 @@ from warpforge._journal import claims, host, liveness, locks
 from warpforge._journal.file_writer import FileWriter
 from warpforge._store.manifest import Manifest
 from warpforge._store.projector import follow
+from warpforge._store.rebuild import rebuild
 
 
 def age(writer, seconds):
@@ -40,6 +41,21 @@ def test_a_writer_on_another_host_lives_until_it_has_been_silent_for_long(far):
     gpu_kernel(far, "it was only suspended", host.now(), host.now() + 1)
     far.close("exited", 0)
     assert rows(path, "select count(*), (select count(*) from losses) from kernels") == [(2, 0)]
+
+
+def test_a_copy_whose_files_are_dated_hours_ahead_does_not_live_for_hours(far):
+    age(far, -9 * 3600)
+    assert far.trace.is_alive(0)
+    with mock.patch.object(time, "time", return_value=time.time() + liveness.SILENCE_S + 1):
+        assert not far.trace.is_alive(0)
+
+
+def test_tables_are_not_rebuilt_under_another_hosts_projector(far):
+    with pytest.raises(WarpForgeError, match="may still be recorded on another host"):
+        rebuild(far.trace)
+    far.close("exited", 0)
+    rebuild(far.trace)
+    assert Manifest.load(far.trace.path, 0).complete
 
 
 def test_a_hosts_projector_tells_the_others_which_of_its_writers_live(tmp_path):

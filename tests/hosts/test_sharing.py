@@ -1,5 +1,6 @@
 """Ranks that share one trace, with the variables that each launcher gives them."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -38,8 +39,13 @@ def mpirun(rank, launch):
     return ours | {"SLURM_JOB_ID": 77} | (srun(rank, 0)[0] if rank else {}), ()
 
 
-def plain_env(rank, launch):
-    return {"RANK": rank, "WORLD_SIZE": 3, "MASTER_ADDR": "secret-host", "MASTER_PORT": 29500}, ()
+def plain_env(rank, launch, **more):
+    place = {"MASTER_ADDR": "secret-host", "MASTER_PORT": 29500}
+    return {"RANK": rank, "WORLD_SIZE": 3} | place | more, ()
+
+
+def siblings(rank, launch):
+    return {"RANK": rank}, ()
 
 
 def worker(rank, launch, **more):
@@ -79,6 +85,16 @@ def visit(*arguments, **options):
     entry, writer = enter(*arguments, **options)
     writer.close("exited", 0)
     return entry
+
+
+@contextlib.contextmanager
+def later(wait_s, *, age_s):
+    """That much later, in a process of that age."""
+    with (
+        mock.patch.object(TraceFolder, "now_s", return_value=time.time() + wait_s),
+        mock.patch.object(jobs, "age_s", return_value=age_s),
+    ):
+        yield
 
 
 EVERY_LAUNCHER = pytest.mark.parametrize(
@@ -142,10 +158,52 @@ def test_a_gate_whose_holder_was_killed_is_passed(tmp_path, monkeypatch):
 def test_a_late_rank_joins_a_silent_trace_only_if_its_job_has_an_id_of_its_own(tmp_path):
     for launcher in (srun, plain_env):
         visit(tmp_path / launcher.__name__, launcher, 0, 0)
-    with mock.patch.object(time, "time", return_value=time.time() + 3600):
+    with later(3600, age_s=7200):
         assert visit(tmp_path / "srun", srun, 1, 0) is JOINED
         with pytest.raises(WarpForgeError, match="already holds a trace"):
             visit(tmp_path / "plain_env", plain_env, 1, 0)
+
+
+@pytest.mark.parametrize("launcher", [plain_env, worker, siblings])
+def test_a_relaunch_does_not_join_a_launch_that_lacked_its_rank(tmp_path, launcher):
+    for name in "ab":
+        visit(tmp_path / name, launcher, 0, 0, host="one")
+    with later(200, age_s=300), mock.patch.object(destination, "warn") as warn:
+        assert visit(tmp_path / "a", launcher, 1, 0, host="one") is JOINED  # It was only slow.
+    assert not warn.called
+    with later(200, age_s=1):
+        with pytest.raises(WarpForgeError, match="already holds a trace"):
+            visit(tmp_path / "b", launcher, 1, 1, host="one")
+        assert visit(tmp_path / "b", launcher, 1, 1, host="one", overwrite=True) is MADE
+
+
+@pytest.mark.parametrize(("launcher", "warnings"), [(plain_env, 1), (named, 1), (srun, 0)])
+def test_to_join_a_trace_that_had_ended_is_said_unless_the_job_is_sure(
+    tmp_path, launcher, warnings
+):
+    visit(tmp_path / "t", launcher, 0, 0)
+    with later(10, age_s=1), mock.patch.object(destination, "warn") as warn:
+        assert visit(tmp_path / "t", launcher, 1, 0, overwrite=True) is JOINED
+    assert ["another launch" in call.args[0] for call in warn.mock_calls] == [True] * warnings
+
+
+@pytest.mark.parametrize(
+    ("launcher", "more"),
+    [(plain_env, {"MASTER_ADDR": "127.0.0.1"}), (worker, {"GROUP_WORLD_SIZE": 1})],
+)
+def test_one_node_jobs_on_two_hosts_are_not_taken_for_one(tmp_path, monkeypatch, launcher, more):
+    monkeypatch.chdir(tmp_path)
+    assert [visit(None, launcher, rank, 0, **more) for rank in range(2)] == [MADE, MADE]
+
+
+def test_a_rank_is_as_old_as_the_script_that_was_started_for_it():
+    code = "from warpforge._capture.jobs import age_s\n"
+    code += "print(age_s(with_wrappers=False), age_s(with_wrappers=True))"
+    ages = execute(
+        "sh", "-c", 'sleep 0.1; "$@"; :', "-", sys.executable, "-c", code, env={"RANK": 5}
+    )
+    own_s, wrappers_s = map(float, ages.stdout.split())
+    assert 0 < own_s < wrappers_s - 0.05 < jobs.age_s(with_wrappers=False)
 
 
 def test_a_node_that_replaces_another_joins_once_a_survivor_has_restarted(tmp_path):

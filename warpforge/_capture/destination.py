@@ -18,7 +18,9 @@ from warpforge._journal import gate, liveness
 from warpforge._journal.layout import SCAFFOLD, TraceFolder, list_folder
 from warpforge._journal.upkeep import Upkeep
 
-LATEST_START_S = 600.0  # How long after a trace fell silent a job with no id of its own may join.
+# Where a job has no id of its own: how long after its trace fell silent a rank may still join it,
+LATEST_JOIN_S = 600.0
+LATEST_START_S = 30.0  # and may have been started. The ranks of one launch run at the same time.
 REPLACEMENT_WAIT_S = 20.0  # For the ranks that survived a restart to show that the job goes on.
 _recordings = Counter[tuple[int, str]]()  # That this process has had, in each folder.
 
@@ -58,8 +60,11 @@ def _claim(trace: TraceFolder, name: str | None) -> bool:
     return True
 
 
-def _is_recent(trace: TraceFolder) -> bool:
-    since_s = time.time() - LATEST_START_S
+def _was_in_use(trace: TraceFolder, within_s: float) -> bool:
+    """Whether it is being recorded, or was that long ago. Thousands of ranks may ask at once."""
+    if trace.is_alive(0):
+        return True
+    since_s = (trace.now_s() or time.time()) - within_s
     with contextlib.suppress(OSError):
         if os.stat(trace.job).st_mtime > since_s:
             return True
@@ -68,8 +73,17 @@ def _is_recent(trace: TraceFolder) -> bool:
 
 def _has_room(trace: TraceFolder, job: Job) -> bool:
     """Whether the trace is this job's, and has yet to meet this rank."""
-    is_open = _has(trace, job.key) and not _has(trace, job.seat)
-    return is_open and (job.is_unique or _is_recent(trace))
+    if not _has(trace, job.key) or _has(trace, job.seat):
+        return False
+    within_s = min(jobs.age_s(with_wrappers=True) + LATEST_START_S, LATEST_JOIN_S)
+    return job.is_unique or _was_in_use(trace, within_s)
+
+
+def _may_be_another_launch(trace: TraceFolder, job: Job) -> bool:
+    """Whether all in the trace had ended before this process began, and only a name ties them."""
+    if (job.is_unique and job.seat) or not _has(trace, job.key) or _has(trace, job.agent):
+        return False
+    return bool(trace.segments(0)) and not _was_in_use(trace, jobs.age_s(with_wrappers=False))
 
 
 def _take_seat(trace: TraceFolder, job: Job) -> bool:
@@ -89,7 +103,7 @@ def _is_running(trace: TraceFolder, job: Job) -> bool:
 def _replace_a_node(trace: TraceFolder, job: Job) -> bool:
     """A node that an elastic job takes on looks like a new launch, but for the others' going on."""
     deadline = time.monotonic() + REPLACEMENT_WAIT_S
-    while job.may_replace and trace.exists() and _is_recent(trace):
+    while job.may_replace and trace.exists() and _was_in_use(trace, LATEST_JOIN_S):
         if _take_seat(trace, job) or _is_running(trace, job):
             return True
         if not job.agent or time.monotonic() > deadline:  # Only workers are restarted.
@@ -142,7 +156,7 @@ def _make(trace: TraceFolder, upkeep: Upkeep, *, overwrite: bool, overwrite_hint
 def _enter(
     trace: TraceFolder, job: Job, upkeep: Upkeep, *, overwrite: bool, overwrite_hint: str
 ) -> Entry:
-    entry = Entry.JOINED
+    entry, is_doubtful = Entry.JOINED, _may_be_another_launch(trace, job)
     if not (_take_seat(trace, job) or _replace_a_node(trace, job)):
         with gate.passing(trace.path, lambda: _take_seat(trace, job)) as is_inside:
             if is_inside and not (_take_seat(trace, job) or _is_running(trace, job)):
@@ -153,6 +167,11 @@ def _enter(
                 entry = Entry.MADE
     _claim(trace, job.agent)
     _recordings[os.getpid(), trace.path] += 1
+    if entry is Entry.JOINED and is_doubtful:
+        warn(
+            f"this adds to {trace.given}, which an earlier process of the same job has recorded: "
+            f"if this is another launch, give it a new {jobs.VARIABLE}"
+        )
     if entry is Entry.JOINED and upkeep not in (Upkeep(), Upkeep.load(trace)):
         warn(f"this rank joins {trace.given}, whose sampling, limits and upload hold")
     return entry

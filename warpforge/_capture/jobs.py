@@ -3,7 +3,9 @@
 Only hashes of those values reach a trace.
 """
 
+import contextlib
 import hashlib
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -44,9 +46,9 @@ def _number(name: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else None
 
 
-def _ancestors() -> Iterator[tuple[int, int]]:
+def _ancestors(*, with_self: bool = False) -> Iterator[tuple[int, int]]:
     """The pid and start time of this process's parent, and of a few of its own."""
-    pid = os.getppid()
+    pid = os.getpid() if with_self else os.getppid()
     for _ in range(6):
         try:
             with open(f"/proc/{pid}/stat", "rb") as file:
@@ -55,6 +57,29 @@ def _ancestors() -> Iterator[tuple[int, int]]:
         except (OSError, IndexError):
             return
         pid = int(fields[1])
+
+
+def _has_our_rank(pid: int) -> bool:
+    ours = {os.fsencode(f"{name}={os.environ[name]}") for name in _RANKS if name in os.environ}
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        return bool(ours) and ours <= {*file.read().split(b"\0")}
+    return False
+
+
+def age_s(*, with_wrappers: bool) -> float:
+    """Of this process, or of the outermost script that was started as the same rank."""
+    age_s = math.inf
+    for pid, ticks in _ancestors(with_self=True):
+        if pid != os.getpid() and not (with_wrappers and _has_our_rank(pid)):
+            break
+        age_s = host.now() / 1e9 - ticks / os.sysconf("SC_CLK_TCK")
+    return age_s
+
+
+def _meeting_place() -> object:
+    """A loopback address is the default of unrelated jobs, and is another place on each host."""
+    is_loopback = re.fullmatch(r"localhost|127\.[0-9.]+|::1", os.environ.get("MASTER_ADDR", ""))
+    return _values(*_RENDEZVOUS), is_loopback and host.boot_id()
 
 
 def _ranked(kind: str, identity: object, size: int | None, *, is_unique: bool) -> Job:
@@ -75,9 +100,10 @@ def _torchrun_worker(command: Sequence[str]) -> Job | None:
     if "TORCHELASTIC_RUN_ID" not in os.environ or _number("RANK") is None:
         return None
     run = _hash(_values("TORCHELASTIC_RUN_ID", *_ALLOCATION))
-    key = _hash(run, _values(*_RENDEZVOUS))  # A restart can change these.
     # Each agent makes a folder with a random name for its logs: FOLDER/attempt_N/RANK/error.json.
     logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
+    is_one_node = _number("GROUP_WORLD_SIZE") == 1
+    key = _hash(run, _meeting_place(), is_one_node and logs)  # A restart can change the place.
     agent = host.boot_id(), logs or next(_ancestors(), None)
     is_elastic = bool(_number("TORCHELASTIC_MAX_RESTARTS"))
     folder = f"torchrun-{(run if is_elastic else key)[:8]}"
@@ -85,7 +111,7 @@ def _torchrun_worker(command: Sequence[str]) -> Job | None:
         key=key,
         seat=_hash(key, _number("RANK")),
         folder=folder if is_elastic or _number("WORLD_SIZE") != 1 else None,
-        may_replace=is_elastic and _number("GROUP_WORLD_SIZE") != 1,
+        may_replace=is_elastic and not is_one_node,
         agent=_hash(run, agent),
     )
 
@@ -160,7 +186,7 @@ def _rendezvous(command: Sequence[str]) -> Job | None:
     size = _number("WORLD_SIZE") or 0
     if _number("RANK") is None or size < 2 or not all(_values(*_RENDEZVOUS)):
         return None
-    return _ranked("job", _values(*_RENDEZVOUS), size, is_unique=False)
+    return _ranked("job", _meeting_place(), size, is_unique=False)
 
 
 def _siblings(command: Sequence[str]) -> Job | None:
@@ -168,7 +194,7 @@ def _siblings(command: Sequence[str]) -> Job | None:
     parent = next(_ancestors(), None)
     if parent is None or all(_number(name) is None for name in ENVIRONMENT["rank"]):
         return None
-    return _ranked("siblings", (host.boot_id(), parent), 1, is_unique=True)
+    return _ranked("siblings", (host.boot_id(), parent), 1, is_unique=False)  # It may be a shell.
 
 
 # The first to know decides, so a launcher comes before those that it may be started by.

@@ -173,6 +173,7 @@ def run(
         try:
             program = _spawn(start, relay)
             if writer:
+                keeper.watch_children(trace)
                 projecting = _Projecting(trace, writer, progress)
                 if companion:
                     companion.start(trace)

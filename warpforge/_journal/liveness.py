@@ -57,7 +57,10 @@ def _stamp(trace: "TraceFolder", slot: int) -> _Stamp | None:
         return None
     if not found:
         return None
-    return _Stamp(os.fsdecode(found[1]), int(found[2]), bool(found[3]), status.st_mtime)
+    beat_s = status.st_mtime
+    if beat_s > time.time() + SILENCE_S:  # As from a zip file that was made in another time zone.
+        beat_s = min(beat_s, status.st_ctime)
+    return _Stamp(os.fsdecode(found[1]), int(found[2]), bool(found[3]), beat_s)
 
 
 def hold(trace: "TraceFolder", slot: int) -> int | None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from warpforge._errors import WarpForgeError
-from warpforge._journal import expiry
+from warpforge._journal import expiry, liveness
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.tables import TABLES
 from warpforge._store import remnants
@@ -17,6 +17,12 @@ def rebuild(trace: TraceFolder, progress: Progress = no_progress) -> list[str]:
     slots = known_slots(trace)
     for slot in slots:
         require_journal(trace, slot)
+        # Another host's lease may not be seen from here.
+        if liveness.is_tended_elsewhere(trace, slot) and trace.is_alive(slot):
+            raise WarpForgeError(
+                f"{trace.given} may still be recorded on another host: rebuild it once that has "
+                f"ended, or has been silent for {liveness.SILENCE_S:.0f} s"
+            )
     tick = ticker(trace, {slot: Manifest() for slot in slots}, progress)
     try:
         with Projector(trace) as projector:
