@@ -70,6 +70,9 @@ def test_a_hung_run_of_the_real_collector(gpu, tmp_path):
     shutil.rmtree(gpu.trace)
     for command, *flags in (["verify"], ["summary"], ["export", "--to", "chrome", "-o", "t.json"]):
         assert cli_here(command, out, *flags, cwd=tmp_path).returncode == 0
+    frame = cli_here("top", out).stdout
+    assert "1 dumped" in frame
+    assert "before the dump" in frame
     with ReceiverDouble() as receiver:
         assert export_cli(out, receiver).returncode == 0
     assert len(named(receiver.spans(), "wait")) == 1

@@ -46,7 +46,10 @@ def _heading(picture: Row, width: int) -> list[Text]:
             title,
             Text("No process has used a GPU or opened a span" + " yet" * picture["is_live"]),
         ]
-    states = Counter(row["state"] for row in rows).most_common()
+    states = Counter(
+        "dumped" if (row["state"], row["ending"]) == ("ended", "running") else row["state"]
+        for row in rows
+    ).most_common()
     tally = ", ".join(f"{count:,} {name}" for name, count in states)
     return [title, plain(f"{how_many(rows)} on {hosts(rows)}: {tally}")]
 

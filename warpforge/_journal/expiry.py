@@ -4,6 +4,7 @@ The record is written before any file goes. So whoever misses a file, and *then*
 record, finds it there. A file that the record names counts as gone, even while it is still there.
 """
 
+import bisect
 import dataclasses
 import json
 import os
@@ -36,7 +37,7 @@ def joined(ranges: Iterable[Sequence[int]]) -> list[list[int]]:
 class Expired:
     """Of one writer, `runs` are of segments. Of the whole trace, they are of retired slots."""
 
-    runs: list[list[int]] = field(default_factory=list)  # First and last.
+    runs: list[list[int]] = field(default_factory=list)  # First and last, as `joined` gives them.
     segments: int = 0
     events: int | None = 0  # None once a segment has gone unread.
     until_ns: int = 0  # When the newest of them ended, since the epoch.
@@ -48,7 +49,9 @@ class Expired:
         return self.covers(number, number)
 
     def covers(self, first: int, last: int) -> bool:
-        return any(low <= first and last <= high for low, high in self.runs)
+        """A keeper asks this of every segment, and slow spans leave hundreds of runs."""
+        place = bisect.bisect_right(self.runs, first, key=lambda run: run[0])
+        return place > 0 and last <= self.runs[place - 1][1]
 
     def touches(self, first: int, last: int) -> bool:
         return any(low <= last and first <= high for low, high in self.runs)

@@ -109,6 +109,7 @@ class _Keeping:
     def __init__(self, trace: TraceFolder, mark: Mark) -> None:
         self._trace, self._mark, self._ended = trace, mark, threading.Event()
         self._ring: Ring | None = None
+        self._has_arrow = False
         self._threads = [
             _threads.Thread(name="ring", target=self._keep, daemon=True),
             _threads.Thread(name="backlog", target=self._relieve, daemon=True),
@@ -132,7 +133,8 @@ class _Keeping:
                         self._ring = None
                     if lead.term is not None:
                         self._ring = self._ring or self._new_ring()
-                        rest_s = self._ring.tend() if self._ring else rest_s
+                    if self._ring:
+                        rest_s = self._ring.tend(has_arrow=self._has_arrow)
                 except Exception as error:
                     debug("the ring could not be tended", error=error)
                     self._ring = None  # What it remembers may not have reached the disk.
@@ -145,17 +147,17 @@ class _Keeping:
         return Ring(self._trace, upkeep, self._mark) if upkeep.is_ring else None
 
     def _relieve(self) -> None:
-        rest_s, is_loaded = 0.0, False
+        rest_s = 0.0
         while not self._ended.wait(rest_s):
             rest_s = 0.1
             try:
                 self._leave_if_dismissed()
                 if not (ring := self._ring):
                     continue
-                if not is_loaded:  # Not when the ring is full, nor in each rank that stands by.
+                if not self._has_arrow:  # Before the ring is full, and only where it leads.
                     for module in ("ring_backlog", "remnants"):
                         importlib.import_module(f"warpforge._store.{module}")
-                    is_loaded = True
+                    self._has_arrow = True
                 ring.sync()
                 rest_s *= not ring.relieve(0.1)
             except Exception as error:

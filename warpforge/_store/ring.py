@@ -51,8 +51,11 @@ class Ring:
         self._backlog: Backlog | None = None
         self._units: list[Unit] = []
 
-    def tend(self, *, last: bool = False) -> float:
-        """Look once, and drop what is due. Returns the seconds until it should look again."""
+    def tend(self, *, last: bool = False, has_arrow: bool = True) -> float:
+        """Look once, and drop what is due. Returns the seconds until it should look again.
+
+        Without `has_arrow` it puts off what would wait for that import, in which a ring can fill.
+        """
         began, began_cpu = time.monotonic(), time.thread_time()
         before, survey = self._survey, Survey(self._trace, self._survey)
         self._check_trace()
@@ -65,7 +68,8 @@ class Ring:
         if has_chores or (excess_bytes or 0) > 0 or self._is_behind(survey):
             size_bytes -= self._expire(survey, excess_bytes)
         if has_chores:
-            self._do_chores(survey)
+            if has_arrow:
+                self._do_chores(survey)
             period_s = min(_LONGEST_REST_S, (self._upkeep.max_age_s or 8) / 8)
             self._next_chores = began + max(period_s, 20 * (time.thread_time() - began_cpu))
         self._left_bytes = size_bytes

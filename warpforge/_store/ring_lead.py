@@ -10,8 +10,11 @@ import time
 
 from warpforge._journal import host, locks, ring_mark
 from warpforge._journal.layout import TraceFolder, list_folder
+from warpforge._journal.upkeep import Upkeep
 
 SILENCE_S = 20.0  # After this long, a leader on another host is taken for dead.
+_SMALL_RING_BYTES = 200_000_000  # A program can fill one while its keeper starts.
+_START_S = 3.0
 
 
 class Lead:
@@ -75,3 +78,11 @@ class Lead:
         if self._lock is not None:
             os.close(self._lock)
         self._lock = self.term = None
+
+
+def await_keeper(trace: TraceFolder) -> None:
+    """Before a small ring is recorded into, by a program that may be at full speed already."""
+    if (Upkeep.load(trace).max_size_bytes or _SMALL_RING_BYTES) < _SMALL_RING_BYTES:
+        lead, deadline = Lead(trace), time.monotonic() + _START_S
+        while not lead.is_taken() and time.monotonic() < deadline:
+            time.sleep(0.01)
