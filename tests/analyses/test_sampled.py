@@ -195,6 +195,22 @@ def test_the_report_and_the_timeline_show_what_was_not_seen(runs, tmp_path):
     }
 
 
+def test_the_busy_track_of_a_long_run_is_not_watered_down_by_its_gaps(tmp_path):
+    day = 86_400 * S
+    with Program(tmp_path / "t") as program:
+        steer(program, 0, day // 2)
+        program.span("run", 1, day)
+        for window in ((0, 0), (7 * S, 8 * S), (day - 9 * S, day - 8 * S), (day, day)):
+            program.window(*window)
+            for start in range(*window, 10 * MS):
+                program.kernel("work", start, start + 10 * MS)
+    export(tmp_path / "t", tmp_path / "timeline.json", "chrome")
+    events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
+    busy = [(e["ts"], *e["args"].values()) for e in events if "GPU 0: busy" in e["name"]]
+    stretches = [(b[0] - a[0], a[1]) for a, b in itertools.pairwise(busy) if a[1]]
+    assert stretches == [(pytest.approx(1e6), 100)] * 2
+
+
 def test_a_run_with_no_window_says_what_to_do_and_why_it_stayed_attached(tmp_path):
     record(tmp_path / "t", LOADS["launch-bound"], count=0, period_ns=4 * S, stays_attached="a why")
     said = " ".join(cli_here("summary", tmp_path / "t").stdout.split())

@@ -10,6 +10,7 @@ import pyarrow as pa
 from warpforge._exporters import wire
 from warpforge._exporters.timeline import looks, reading
 from warpforge._exporters.timeline.items import NONE
+from warpforge._exporters.timeline.pauses import KnownTime
 from warpforge._journal.columns import Array, Columns
 from warpforge._store.calls import find
 from warpforge._store.trace import Trace
@@ -52,11 +53,15 @@ class DeviceLoad:
 
     A sample for each kernel would cost half as much again as its slices, so these are means over
     stretches of a round length, which is chosen to give a sample for every hundred slices or so.
+    With a `clock`, those stretches leave out its gaps, which would else water the means down.
     """
 
-    def __init__(self, stretch: reading.Stretch, window: Window) -> None:
+    def __init__(self, stretch: reading.Stretch, window: Window, clock: KnownTime | None) -> None:
         first_ns = max(stretch.first_ns, window.start_ns or 0)
         self._last_ns = min(stretch.last_ns, window.end_ns or stretch.last_ns)
+        self._clock, self._real_last_ns = clock, self._last_ns
+        if clock:
+            first_ns, self._last_ns = clock.of(np.array([first_ns, self._last_ns])).tolist()
         # A cut in time parts launches from their work, and the queue would read too short.
         self._knows_queue = window.start_ns is None and window.end_ns is None
         self._covered_ns, length = 0, self._last_ns - first_ns
@@ -69,16 +74,32 @@ class DeviceLoad:
 
     def add(self, work: Columns) -> None:
         """In order of `start`. `launched` is when its call was made; `copied` is in bytes."""
-        starts, ends = work["start"], work["end"]
+        starts, ends, launched = work["start"], work["end"], work["launched"]
+        lengths = ends - starts
+        if self._clock:
+            starts, ends, launched = map(self._clock.of, (starts, ends, launched))
         covered = np.maximum.accumulate(np.append(self._covered_ns, ends))
         self._covered_ns = int(covered[-1])
         self._busy.add(np.maximum(starts, covered[:-1]), covered[1:], 100.0)
-        self._queued.add(work["launched"], starts, 1.0)
+        self._queued.add(launched, starts, 1.0)
         copies = np.flatnonzero((work["copied"] > 0) & (ends > starts))
         starts, ends = starts[copies], ends[copies]
-        self._copied.add(starts, ends, work["copied"][copies] / (ends - starts))
+        self._copied.add(starts, ends, work["copied"][copies] / lengths[copies])
 
     def series(self, device: str) -> Iterator[Series]:
+        return map(self._in_real_time, self._means(device))
+
+    def _in_real_time(self, series: Series) -> Series:
+        """A counter cannot be unknown, so it is 0 in a gap."""
+        if not (clock := self._clock):
+            return series
+        changes = np.minimum(clock.to_real(series.times), self._real_last_ns)
+        times = np.unique(np.concatenate([changes, clock.starts, clock.ends]))
+        times = times[(times >= changes[0]) & (times <= changes[-1])]
+        values = series.values[np.searchsorted(changes, times, "right") - 1]
+        return series._replace(times=times, values=np.where(clock.stands_at(times), 0, values))
+
+    def _means(self, device: str) -> Iterator[Series]:
         yield from self._busy.series(f"{device}: busy", "%", self._last_ns)
         yield from self._copied.series(f"{device}: copies", "GB/s", self._last_ns)
         if self._knows_queue:

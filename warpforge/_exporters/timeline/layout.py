@@ -66,9 +66,7 @@ class _ProcessLayout:
         self._new_tracks: list[Track] = []
         self._side_by_side: dict[str, lanes.SideBySide] = defaultdict(lanes.SideBySide)
         self._nested: dict[str, lanes.Nested] = defaultdict(lanes.Nested)
-        self._loads: dict[str, DeviceLoad] = defaultdict(
-            lambda: DeviceLoad(stretch, timeline.window)
-        )
+        self._stretch, self._loads = stretch, dict[str, DeviceLoad]()
 
     def _track(self, name: str, lane: int, unit: str | None = None) -> int:
         if (name, lane, unit) not in self._tracks:
@@ -118,6 +116,9 @@ class _ProcessLayout:
         load = load.with_columns(copied=rows["number"] * (sized & _are(rows, work_looks, "copy")))
         gpus = [name.gpu for name in names]
         for gpu in dict.fromkeys(filter(None, gpus)):
+            if gpu not in self._loads:
+                clock = self._timeline.known_times.get(gpu)
+                self._loads[gpu] = DeviceLoad(self._stretch, self._timeline.window, clock)
             self._loads[gpu].add(load.take(np.array([g == gpu for g in gpus])[rows["name"]]))
         kernel_ids = np.where(_are(rows, work_looks, "kernel"), rows["number"], NONE)
         yield from self._samples(self._timeline.counters.of(kernel_ids, rows["start"]))
@@ -180,6 +181,7 @@ class Layout:
         self.counters, self.slices = KernelCounters(trace), 0
         self._blocks, self.samples = Blocks(trace, self.window), samples
         self._pauses = pauses.pauses(trace, samples.shown)
+        self.known_times = pauses.known_times(trace)
         self._shifts, self._shift_of_pid = shifts_ns(trace), dict[int, int]()
 
     def _loss(self, row: Row) -> tuple[int, Look]:

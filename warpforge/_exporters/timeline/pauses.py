@@ -3,9 +3,9 @@
 import numpy as np
 
 from warpforge._exporters.timeline import looks, reading
-from warpforge._journal.columns import Columns
+from warpforge._journal.columns import Array, Columns
 from warpforge._store.trace import Trace
-from warpforge._store.window import Window
+from warpforge._store.window import LATEST_NS, Window
 
 _AS_ZERO = "the GPU's load is unknown, and drawn as 0"
 LOOKS = [
@@ -23,6 +23,38 @@ select process_id, start_ns, max(least(from_ns, end_ns)) - start_ns, 3
 from device_windows where is_queued and from_ns > start_ns group by process_id, start_ns
 order by start_ns
 """
+_DEVICE_GAPS = "from device_gaps where device is not null order by start_ns"
+
+
+class KnownTime:
+    """A clock that stands still in one GPU's `device_gaps`, which are in order."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self.starts, self.ends = starts, ends
+        self._skipped = np.append(0, np.cumsum(ends - starts))
+
+    def of(self, times: Array) -> Array:
+        over = np.searchsorted(self.ends, times, "right")
+        known: Array = np.minimum(times, np.append(self.starts, LATEST_NS)[over])
+        return known - self._skipped[over]
+
+    def to_real(self, times: Array) -> Array:
+        """Where it stood still, the end of that."""
+        stops = self.starts - self._skipped[:-1]
+        real: Array = times + self._skipped[np.searchsorted(stops, times, "right")]
+        return real
+
+    def stands_at(self, times: Array) -> Array:
+        begun, over = (np.searchsorted(edge, times, "right") for edge in (self.starts, self.ends))
+        return np.asarray(begun > over)
+
+
+def known_times(trace: Trace) -> dict[str, KnownTime]:
+    """By each GPU's name in the timeline. Only a steered trace can be mostly gaps."""
+    if not trace._files["steering"] or not len(rows := trace.sql(_DEVICE_GAPS)):
+        return {}
+    (starts, ends), keys = reading.times("windows", rows), reading.numbers(rows, "device")
+    return {f"GPU {key}": KnownTime(starts[keys == key], ends[keys == key]) for key in set(keys)}
 
 
 def pauses(trace: Trace, window: Window) -> dict[int, Columns]:
