@@ -17,8 +17,7 @@ constexpr uint64_t kLongestKernel = 100 * kMillisecond, kLongestQueue = 2 * kSec
 std::atomic<CUcontext> known[64];
 std::atomic<bool> is_waiting, is_awaited, are_idle;
 
-// On a thread of its own, as there is no limit to how long this can take.
-void* await_devices(void*) {
+bool synchronize_all() {
   calls::Unrecorded ours;
   decltype(&cuCtxSetCurrent) set_current;
   decltype(&cuCtxSynchronize) synchronize;
@@ -32,7 +31,12 @@ void* await_devices(void*) {
     if (all) devices::use_current();  // So that it is monitored, even before its first record.
     set_current(nullptr);
   }
-  are_idle = all;
+  return all;
+}
+
+// On a thread of its own, as there is no limit to how long this can take.
+void* await_devices(void*) {
+  are_idle = synchronize_all();
   is_waiting = false;
   return nullptr;
 }
