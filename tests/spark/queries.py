@@ -99,7 +99,7 @@ QUERIES = {
             epoch_ms(x // 1000000), t::date >= '2026-12-01', x < epoch_ns(now() - interval 1 day)
         from (
             select x, make_timestamp_ns(x) as t
-            from (values (1798761599999999300), (1698752580809351733), (null)) v(x)
+            from (values (1798761599999999700), (1698752580809351733), (null)) v(x)
         ) order by t desc
     """,
     "a regression between commits": """

@@ -80,6 +80,8 @@ def _same(ours, theirs):
     """The order of a sum of doubles is not fixed, even in one engine."""
     if isinstance(ours, float) and isinstance(theirs, float):
         return math.isclose(ours, theirs, rel_tol=1e-12)
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
     return type(ours) is type(theirs) and ours == theirs
 
 

@@ -83,6 +83,13 @@ def test_a_pivot_becomes_a_select_with_the_same_answer(sql):
         assert answer(plain) == answer(sql)
 
 
+def test_an_order_by_a_column_is_not_by_its_cast():
+    cast, by = plan("select start_ns::text from kernels order by start_ns", None).sql.split(
+        " from "
+    )[::2]
+    assert by.split("order by ")[1].split()[0] not in cast
+
+
 def test_spark_has_every_view_that_one_of_its_views_reads():
     made = {
         step.name

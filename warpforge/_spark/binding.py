@@ -23,6 +23,7 @@ from warpforge._spark import times
 from warpforge._spark.refusal import refusal
 
 _ANONYMOUS_AGGREGATES = {"geomean", "mad", "mean"}
+_NAMED = exp.Alias, exp.Column, exp.Star, exp.Query
 
 
 def walk_here(node: exp.Expr) -> Iterator[exp.Expr]:
@@ -67,6 +68,13 @@ def _inline_windows(select: exp.Select) -> None:
     for window in list(select.find_all(exp.Window)):
         if window.parent_select is select:
             inherit(window)
+
+
+def _name_results(select: exp.Select) -> None:
+    """sqlglot would call `x::text` x, and `order by x` would then mean the text."""
+    for each in list(select.expressions):
+        if each.output_name and not isinstance(each.unnest(), _NAMED):
+            each.replace(exp.alias_(each.copy(), each.sql("duckdb").lower(), quoted=True))
 
 
 def _spell_out_groups(select: exp.Select) -> None:
@@ -181,6 +189,8 @@ class Binder:
         schema = MappingSchema(self._columns, dialect="duckdb")
         for select in tree.find_all(exp.Select):
             _inline_windows(select)
+        for select in reversed(list(tree.find_all(exp.Select))):
+            _name_results(select)
         as_of = [j for j in tree.find_all(exp.Join) if j.method == "ASOF" and j.args.get("using")]
         tree = qualify(tree, dialect="duckdb", schema=schema, quote_identifiers=False)
         for join in as_of:  # sqlglot has made an equality of the last column too.

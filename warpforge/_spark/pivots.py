@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import sqlglot
-from sqlglot import exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot import Token, TokenType, exp
 
 from warpforge._spark.binding import is_aggregate
 from warpforge._spark.refusal import refusal

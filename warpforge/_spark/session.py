@@ -207,6 +207,8 @@ def _reason(text: str) -> str:
         )
     if "spark.driver.maxResultSize" in text:
         return "the result is too large: add a limit, or raise spark.driver.maxResultSize"
+    if "DATATYPE_MISMATCH" in text and "named_struct(ns" in text:  # See `times`.
+        return "Spark cannot reckon with a row's date or time: use its nanoseconds, from epoch_ns"
     classified = re.search(r"\[[A-Z][A-Z_.]{5,}\] .*", text)
     causes = re.findall(r"(?m)^(?:: |Caused by: )?(?:[\w.]+\.)?\w+(?:Exception|Error): (.+)", text)
     reason = classified[0] if classified else causes[-1] if causes else text.partition("\n")[0]

@@ -16,6 +16,9 @@ TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _MONDAY_NS = 946_857_600 * 10**9  # 3 January 2000, from which DuckDB counts buckets.
 _FIELDS = {"%Y": "yyyy", "%m": "MM", "%d": "dd", "%H": "HH", "%M": "mm", "%S": "ss"}
+_HALF = exp.cast(
+    exp.Anonymous(this="make_timestamp_ns", expressions=[exp.convert(500)]), "timestamp"
+)
 _COMPARISONS = exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.In
 
 
@@ -29,6 +32,12 @@ def nanoseconds(out: Writer, node: exp.Expr) -> str:
     return f"({out.write(node)}).ns"
 
 
+def _rounded(out: Writer, node: exp.Expr) -> str:
+    """DuckDB makes microseconds of a time before it cuts it, in some versions by rounding."""
+    rounds = out.value_of(_HALF) == ("TIMESTAMP", "1000")
+    return f"({nanoseconds(out, node)} + {500 * rounds})"
+
+
 def _floored(ns: str, width_s: int) -> str:
     return boxed(f"({ns} - pmod({ns} - {_MONDAY_NS}, {width_s * 10**9}))")
 
@@ -40,7 +49,7 @@ def from_number(out: Writer, node: exp.Expr, unit_ns: int) -> str:
 
 
 def as_date(out: Writer, node: exp.Expr) -> str:
-    return _floored(nanoseconds(out, node), _SECONDS["day"])
+    return _floored(_rounded(out, node), _SECONDS["day"])
 
 
 def compared_as(out: Writer, literal: exp.Expr) -> exp.Expr | None:
@@ -59,7 +68,7 @@ def _made(out: Writer, node: exp.Expr) -> str:
 
 
 def _truncated(out: Writer, node: exp.Expr) -> str:
-    ns, unit = nanoseconds(out, node.this), node.text("unit").lower().removesuffix("s")
+    ns, unit = _rounded(out, node.this), node.text("unit").lower().removesuffix("s")
     if unit in _SECONDS:
         return _floored(ns, _SECONDS[unit])
     if unit not in ("month", "quarter", "year"):
@@ -74,7 +83,7 @@ def _bucket(out: Writer, node: exp.Expr) -> str:
         raise refusal(width, "it is not a whole number of seconds, minutes, hours, days or weeks")
     if out.type_of(node) == "DATE" and _SECONDS[unit] < _SECONDS["day"]:
         raise refusal(node)
-    return _floored(nanoseconds(out, node.expression), int(width.name) * _SECONDS[unit])
+    return _floored(_rounded(out, node.expression), int(width.name) * _SECONDS[unit])
 
 
 def _native(ns: str) -> str:

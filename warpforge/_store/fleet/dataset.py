@@ -138,15 +138,6 @@ class Fleet:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise reading.failure or self._explained(error) from error
 
-    def _schema(self, query: str) -> pa.Schema:
-        """Of a select's result, with no rows read."""
-        with contextlib.closing(Reading(1)) as reading, self._database.cursor() as cursor:
-            try:
-                self._register(cursor, query, reading)
-                return cursor.sql(query).limit(0).to_arrow_table().schema
-            except duckdb.Error as error:
-                raise self._explained(error) from error
-
 
 def open_fleet(path: str | os.PathLike[str], *, skip_unreadable: bool = False) -> Fleet:
     """Open every trace under a folder or an s3:// URL, at any depth, as one dataset.
