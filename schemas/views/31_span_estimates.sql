@@ -21,29 +21,33 @@ with recursive own as materialized (
     left join coverage using (process_id)
     group by span_id
 ),
+-- Most spans of a sampled run have no work. They are only scanned, and never held in memory.
+involved as (
+    select span_id, parent_id, name from spans semi join own using (span_id)
+    union
+    select span_id, parent_id, name from spans where span_id in (select parent_id from involved)
+),
 ancestors as (
-    select span_id, span_id as outer_id, parent_id, name from spans semi join own using (span_id)
+    select span_id, span_id as outer_id, parent_id, name from involved semi join own using (span_id)
     union all
-    select ancestors.span_id, spans.span_id, spans.parent_id, spans.name
-    from ancestors join spans on spans.span_id = ancestors.parent_id
+    select ancestors.span_id, involved.span_id, involved.parent_id, involved.name
+    from ancestors join involved on involved.span_id = ancestors.parent_id
 ),
 scaled as (
     select name, sum(scaled_launches) as scaled_launches, sum(scaled_ns) as scaled_ns
     from (select distinct span_id, name from ancestors) join own using (span_id)
     group by name
 ),
-named as (
+whole as (
     select
         name,
-        count(*) as spans,
-        count(*) filter (is_whole) as whole_spans,
-        avg(coalesce(launches, 0)) filter (is_whole) as mean_kernels,
-        (avg(coalesce(time_ns, 0)) filter (is_whole))::bigint as mean_gpu_ns
+        count(*) as whole_spans,
+        avg(coalesce(launches, 0)) as mean_kernels,
+        avg(coalesce(time_ns, 0))::bigint as mean_gpu_ns
     from (
-        -- Most spans of a sampled run are partial, and are not put in a set.
-        select *, state <> 'open' and coalesce(gpu_seen, 'full') = 'full'
-            and span_id not in (select span_id from partial_spans where gpu_seen = 'full') as is_whole
-        from spans
+        select span_id, name from spans
+        where state <> 'open' and coalesce(gpu_seen, 'full') = 'full'
+            and span_id not in (select span_id from partial_spans where gpu_seen = 'full')
     )
     left join (
         select outer_id as span_id, sum(launches) as launches, sum(time_ns) as time_ns
@@ -52,5 +56,14 @@ named as (
     ) using (span_id)
     group by name
 )
-select named.*, coalesce(scaled_launches, 0)::bigint as estimated_kernels, scaled_ns::bigint as estimated_gpu_ns
-from named left join scaled on named.name is not distinct from scaled.name
+select
+    named.name,
+    spans,
+    coalesce(whole_spans, 0) as whole_spans,
+    mean_kernels,
+    mean_gpu_ns,
+    coalesce(scaled_launches, 0)::bigint as estimated_kernels,
+    scaled_ns::bigint as estimated_gpu_ns
+from (select name, count(*) as spans from spans group by name) as named
+left join whole on named.name is not distinct from whole.name
+left join scaled on named.name is not distinct from scaled.name

@@ -35,8 +35,8 @@ class KnownTime:
 
     def of(self, times: Array) -> Array:
         over = np.searchsorted(self.ends, times, "right")
-        known: Array = np.minimum(times, np.append(self.starts, LATEST_NS)[over])
-        return known - self._skipped[over]
+        until = np.minimum(times, np.append(self.starts, LATEST_NS)[over])
+        return np.asarray(until - self._skipped[over])
 
     def to_real(self, times: Array) -> Array:
         """Where it stood still, the end of that."""
