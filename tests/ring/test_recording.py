@@ -62,8 +62,11 @@ def test_a_quiet_block_keeps_only_its_last_moments(gpu):
     gpu.run(
         """
         from warpforge._journal import expiry
+        from warpforge._store import ring_lead
+        ring_lead._START_S = 100
         init()
-        with warpforge.trace(TRACE, max_age="1s") as recording, warpforge.span("run"):
+        with warpforge.trace(TRACE, max_age="1s", max_size="32MB"), warpforge.span("run"):
+            assert ring_lead.Lead(warpforge._journal.layout.TraceFolder(TRACE)).is_taken()
             launch("first")
             synchronize()
             trace, deadline = warpforge._journal.layout.TraceFolder(TRACE), time.monotonic() + 100
