@@ -29,8 +29,9 @@ def laps(work: Work, seconds: float) -> np.ndarray:
     """The start and end of each run, by the wall clock."""
     times, end = [time.time_ns()], time.time_ns() + seconds * 1e9
     while times[-1] < end:
-        work()
-        torch.cuda.synchronize()
+        with warpforge.span("step"):
+            work()
+            torch.cuda.synchronize()
         times.append(time.time_ns())
     return np.column_stack([times[:-1], times[1:]])
 
