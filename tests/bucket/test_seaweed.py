@@ -1,4 +1,4 @@
-"""Against a real S3 server. It takes 15 s to start, so each test does much."""
+"""Against a real S3 server. It takes seconds to start, so each test does much."""
 
 import os
 import signal

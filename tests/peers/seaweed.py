@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.peers.processes import environment, eventually, free_ports, listening, program, tethered
+from tests.peers.processes import environment, eventually, listening, program, tethered
 
 BUCKET = "traces"
 _KEY, _SECRET, _REGION = "dummy-key", "dummy-secret", "us-east-1"
@@ -32,6 +33,21 @@ def variables(port):
     }
 
 
+def _reserved_ports(count):
+    """They must still be free at a restart, so they are below those that the system hands out.
+
+    The socket holds the first port of their block, which keeps other tests out of it.
+    """
+    for first in range(21000, 32000, count + 1):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as reserving:
+            reservation = reserving.enter_context(socket.create_server(("127.0.0.1", first)))
+            for port in (ports := range(first + 1, first + 1 + count)):
+                socket.create_server(("127.0.0.1", port)).close()
+            reserving.pop_all()
+            return reservation, ports
+    raise OSError("no block of ports is free")
+
+
 class Seaweed:
     """It has the bucket `url`. A client needs `variables` in its environment."""
 
@@ -39,7 +55,8 @@ class Seaweed:
         self._folder, self._process = Path(folder), None
         self._weed = program("conda/bin/weed")
         names = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
-        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self._reservation, ports = _reserved_ports(len(names))
+        self._ports = dict(zip(names, ports, strict=True))
         self.url, self.variables = f"s3://{BUCKET}", variables(self._ports["s3.port"])
         keys = [{"accessKey": _KEY, "secretKey": _SECRET}]
         user = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
@@ -61,7 +78,10 @@ class Seaweed:
         )
 
     def start(self):
-        """Also after `kill`, with the same ports and objects. Returns once it takes writes."""
+        """Also after `kill`, with the same ports and objects. Returns once it takes writes.
+
+        That is after 3 s with version 4.09. 4.18 holds writes back for 15 s, with no option.
+        """
         options = self._ports | {
             "dir": self._folder,
             "ip": "127.0.0.1",
@@ -83,7 +103,8 @@ class Seaweed:
             self._process = tethered(
                 [self._weed, "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._folder,
-                env=environment(self._folder),
+                # It would wait for more volume servers before it made a second volume.
+                env=environment(self._folder, WEED_MASTER_VOLUME_GROWTH_COPY_1="1"),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -123,3 +144,4 @@ def seaweed():
             yield server
         finally:
             server.kill()
+            server._reservation.close()
