@@ -5,6 +5,7 @@ python benchmarks/hosts.py
 
 import heapq
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -97,14 +98,18 @@ def estimating(hosts: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for rank in range(hosts):
             add_rank(
-                f"{folder}/t", rank, f"n{rank}", {ALL_REDUCE: rhythm(2000)}, offset_ns=rank * MS
+                f"{folder}/t", rank, f"n{rank}", {ALL_REDUCE: rhythm(60_000)}, offset_ns=rank * MS
             )
         with warpforge.open(f"{folder}/t") as trace:
             began = time.process_time()
             found = clocks.offsets(trace)
             cpu_s = time.process_time() - began
     worst_ns = max(abs(each.offset_ns - each.first_rank * MS) for each in found)
-    print(f"offsets of {hosts} hosts: {cpu_s:.1f} CPU s, the worst off by {worst_ns:,} ns")
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    print(
+        f"offsets of {hosts} hosts: {cpu_s:.1f} CPU s, {peak_mb:.0f} MB, "
+        f"the worst off by {worst_ns:,} ns"
+    )
 
 
 if __name__ == "__main__":

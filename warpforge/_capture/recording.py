@@ -35,6 +35,7 @@ from warpforge._journal import current, host, stop_marker
 from warpforge._journal.layout import TraceFolder
 from warpforge._journal.upkeep import Upkeep
 from warpforge._sidecar import Sidecar
+from warpforge._store.ring_lead import await_keeper
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,6 +61,7 @@ class _OwnRecording:
         )
         self.upload = LiveUpload()
         self.upload.start(trace)
+        await_keeper(trace)
         if is_amd:
             setup = environment.Setup(environment.for_spans(trace, api), None)
         else:

@@ -2,7 +2,7 @@
 
 On its own host, the lock on its file `alive` says so. Between hosts a lock may mean nothing, so
 that file also names the host, is touched while the writer lives, and says when it has ended.
-collector/journal.cpp speaks the same protocol.
+collector/liveness.cpp speaks the same protocol.
 """
 
 import contextlib

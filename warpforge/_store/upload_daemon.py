@@ -80,8 +80,8 @@ class _Rounds:
         for slot in due.keys() - self._uploader.problems.keys():
             self._sent[slot] = due[slot], time.monotonic()
         if not last and time.monotonic() >= self._next_sealed_s:
-            for slot in self._sent.keys() - due.keys():
-                if not self._uploader.held(slot).complete:
+            for slot in self._sent.keys() - due.keys() - self._uploader.problems.keys():
+                if not (self._uploader.held(slot).complete or self._trace.is_replaced(slot)):
                     self._uploader.send_sealed(slot)
             self._next_sealed_s = time.monotonic() + TAIL_S
 
