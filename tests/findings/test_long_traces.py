@@ -137,3 +137,17 @@ def test_a_sample_finds_what_the_whole_finds_and_says_that_it_is_one(tmp_path, m
     )
     for key in ("time_split", "devices", "kernels", "spans"):
         assert sampled[key] == exact[key]
+
+
+def test_a_sample_that_misses_the_steps_is_taken_again_among_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(explanation, "MOST_KERNELS", 100)
+    monkeypatch.setattr(explanation, "SAMPLED_KERNELS", 40)
+    with Program(tmp_path / "t") as program:
+        for number in range(300):
+            if number < 5:
+                program.span("step", number * MS, (number + 1) * MS)
+            program.kernel("k", number * MS + 1, (number + 1) * MS)
+    with warpforge.open(tmp_path / "t") as trace:
+        judged = explanation.explain(trace, exact=False)["judged"]
+    assert (judged["is_sample"], judged["of"]) == (True, "steps")
+    assert judged["duration_ns"] == pytest.approx(4 * MS, rel=0.01)

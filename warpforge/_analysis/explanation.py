@@ -26,6 +26,10 @@ select process_id, count(*) as count, count(*) filter (is_warm_up) as warm_up,
         as longest_unseen_ns
 from judged.steps group by all order by process_id
 """
+_STEPPED = """
+select min(end_ns - elapsed_ns) as from_ns, max(end_ns) as to_ns from judged.steps
+where not is_warm_up having to_ns > from_ns
+"""
 _SHAPED = """
 select 1 from spans where source = 'operator' and contains(attributes, '"Input ') limit 1
 """
@@ -71,5 +75,10 @@ def explain(trace: Trace, *, exact: bool) -> Row:
     with contextlib.ExitStack() as stack:
         is_long = not exact and sum(kernel_rows(trace).values()) > MOST_KERNELS
         if is_long and (sample := thinned(trace, SAMPLED_KERNELS)):
-            return _explained(Period(stack.enter_context(sample), trace))
+            period = Period(stack.enter_context(sample), trace)
+            # Steps that hold few of the kernels can lie between the sample's stretches.
+            for row in () if period.total_ns else period.rows(_STEPPED):
+                if sample := thinned(trace, SAMPLED_KERNELS, (row["from_ns"], row["to_ns"])):
+                    period = Period(stack.enter_context(sample), trace)
+            return _explained(period)
         return _explained(Period(trace))

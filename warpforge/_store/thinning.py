@@ -33,8 +33,10 @@ def kernel_rows(trace: Trace) -> dict[str, int]:
     return {path: trace._count_rows(path) for path in trace._files["kernels"]}
 
 
-def _starts(trace: Trace, path: str) -> np.ndarray:
+def _starts(trace: Trace, path: str, within: Stretch | None) -> np.ndarray:
     starts, known = values(opened(trace, "kernels", path).read(["start_ns"])[0])
+    if within:
+        known &= (starts >= within[0]) & (starts < within[1])
     return np.sort(starts[known])
 
 
@@ -72,25 +74,29 @@ def _keep_calls(whole: Trace, part: Trace, stretches: list[Stretch], ids: list[S
     part._files["api_calls"] = kept
 
 
-def _stretches(trace: Trace, kernels: int) -> list[Stretch]:
+def _stretches(trace: Trace, kernels: int, within: Stretch | None) -> list[Stretch]:
     """Spaced by the busiest process's kernels, so each gap between two has the same chance."""
     rows, writers = kernel_rows(trace), by_process(trace, "kernels")
+    if within:
+        rows = {path: len(_starts(trace, path, within)) for path in rows}
+        if sum(rows.values()) <= kernels:
+            return [within]
     paths = max(writers.values(), key=lambda paths: sum(map(rows.__getitem__, paths)))
     ends = np.cumsum([rows[path] for path in paths])
     each = max(int(ends[-1] * kernels / sum(rows.values()) / STRETCHES), 2)
     found: list[Stretch] = []
     for middle in _MIDDLES * ends[-1]:
         part = int(np.searchsorted(ends, middle))
-        starts = _starts(trace, paths[part])
+        starts = _starts(trace, paths[part], within)
         first = max(min(int(middle - ends[part]) + len(starts), len(starts) - each), 0)
         if len(chosen := starts[first : first + each]) > 1:
             found.append((int(chosen[0]), int(chosen[-1])))
     return found
 
 
-def thinned(whole: Trace, kernels: int) -> Trace | None:
+def thinned(whole: Trace, kernels: int, within: Stretch | None = None) -> Trace | None:
     """With about that many kernels; None if they have no times. The rest counts as paused."""
-    if not (stretches := _stretches(whole, kernels)):
+    if not (stretches := _stretches(whole, kernels, within)):
         return None
 
     def any_of(condition: str) -> str:
