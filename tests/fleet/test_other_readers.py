@@ -103,6 +103,6 @@ def test_they_read_the_same_values(folder, expected, library):
 def test_the_manuals_queries_run(three):
     queries = re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL)
     queries += re.findall(r'query runs/ "\n(.*?)"', MANUAL, re.DOTALL)
-    assert len(queries) == 4
+    assert len(queries) == 5
     with warpforge.open_fleet(three) as fleet:
         assert all(fleet.sql(query).column_names for query in queries)

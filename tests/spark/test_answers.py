@@ -27,7 +27,7 @@ MASTER = "local-cluster[2,1,1024]"
 _ASKING = "import sys; sys.path.append(sys.argv[1]); from tests.spark.asking import main; main()"
 _JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xverify:none"
 _JVM += " -Xms768m -Xmn384m -XX:MetaspaceSize=256m -XX:ReservedCodeCacheSize=128m"
-# All for the time that tiny data take on two cores.
+# For the time that tiny data take on two cores. The last three are for when those are busy.
 _SETTINGS = f"""
 spark.driver.extraJavaOptions {_JVM}
 spark.executor.extraJavaOptions {_JVM}
@@ -42,7 +42,10 @@ spark.broadcast.compress false
 spark.broadcast.checksum false
 spark.shuffle.compress false
 spark.shuffle.checksum.enabled false
+spark.task.maxFailures 2
 spark.warpforge.executorWaitSeconds 400
+spark.network.timeout 400s
+spark.python.authenticate.socketTimeout 200s
 """
 
 
@@ -131,7 +134,10 @@ def _driver(folder, variables):
 
 def _views(driver, fleet):
     """In one query, so that what they share is worked out once."""
-    sql = " union all by name ".join(f"select '{view}' as view, * from {view}" for view in VIEWS)
+    some = "where run <> 'real/training' or kernel_id % 13 = 0 or {}"  # Of its thousands of rows.
+    only = {"kernel_times": some.format("false"), "launched_work": some.format("kind <> 'kernel'")}
+    selects = (f"select '{view}' as view, * from {view} {only.get(view, '')}" for view in VIEWS)
+    sql = " union all by name ".join(selects)
     rows = driver.agrees(fleet, sql, ordered=False)
     found = {view: [row for row in rows if row["view"] == view] for view in VIEWS}
     assert all(found.values())

@@ -83,6 +83,11 @@ def test_a_pivot_becomes_a_select_with_the_same_answer(sql):
         assert answer(plain) == answer(sql)
 
 
+def test_a_pivot_that_duckdb_cannot_read_is_not_mended():
+    sql = "from kernels pivot (count(*) for stream in (7)"
+    assert Pivots(pytest.fail, pytest.fail).removed(sql) == sql
+
+
 def test_an_order_by_a_column_is_not_by_its_cast():
     cast, by = plan("select start_ns::text from kernels order by start_ns", None).sql.split(
         " from "

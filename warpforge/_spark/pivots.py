@@ -6,6 +6,7 @@ This works on the text, as sqlglot cannot read every `pivot`, and the rest keeps
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import duckdb
 import pyarrow as pa
 import sqlglot
 from sqlglot import Token, TokenType, exp
@@ -58,9 +59,11 @@ class Pivots:
                 places = [i for i, each in enumerate(tokens) if each.token_type is TokenType.PIVOT]
                 if not places:
                     return sql
+                with duckdb.connect(config={"threads": 1}) as database:
+                    database.extract_statements(sql)
                 sql = self._rewritten(sql, tokens, places[0])
-        except sqlglot.errors.TokenError:
-            return sql  # DuckDB says what is wrong with it.
+        except (sqlglot.errors.TokenError, duckdb.Error):
+            return sql  # Binding it says what is wrong.
         except sqlglot.errors.ParseError as error:
             raise refusal("this `pivot`") from error
 
@@ -120,6 +123,8 @@ class Pivots:
             values = self._values(ctes, source, key)
         if TokenType.GROUP_BY in parts:
             groups = _listed(parts[TokenType.GROUP_BY])
+            if not all(isinstance(each, exp.Column) for each in groups):
+                raise refusal("this `pivot`", "it groups by more than columns")
         else:
             used = {it.name.lower() for each in keys + totals for it in each.find_all(exp.Column)}
             names = self.names(f"{ctes} from {source}")
