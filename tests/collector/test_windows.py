@@ -133,6 +133,24 @@ def test_where_it_cannot_let_go_it_says_so_and_still_samples(gpu, scene, reason)
     assert value(gpu.trace, "select count(*) from kernels where span_source = 'unknown'") == 0
 
 
+def test_shutdowns_leak_so_they_end_and_windows_go_on(gpu):
+    play(
+        gpu,
+        """
+    os.environ["WARPFORGE_SHUTDOWNS"] = "2"
+    def is_between(): return warpforge._journal.current.writer().skips_gpu()
+    with sampled():
+        until(cycled(2), plain)
+        for _ in range(3):
+            until(lambda: not is_between(), plain), until(is_between, plain)
+        assert setting("finalized") == 2
+    """,
+    )
+    [(said,)] = rows(gpu.trace, REASONS)
+    assert "WARPFORGE_SHUTDOWNS" in said
+    assert losses(gpu.trace) == {}
+
+
 def test_a_capture_and_an_idle_replayer_each_put_off_letting_go(gpu):
     play(
         gpu,

@@ -38,7 +38,8 @@ def cycling(tmp_path_factory):
 
 def cycle(program, trace, seconds, jobs):
     flags = ["--sample", "50%", "--sample-window", "30ms"]
-    result = cli("run", "-o", trace, *flags, "--", program, seconds, jobs, timeout=seconds + 60)
+    command = ["run", "-o", trace, *flags, "--", program, seconds, jobs]
+    result = cli(*command, timeout=seconds + 60, env={"WARPFORGE_SHUTDOWNS": 10_000})
     assert result.returncode == 0, result.stderr
     assert value(trace, "select count(*) from unconfirmed_launches") == 0
     cycles = value(trace, CYCLES)

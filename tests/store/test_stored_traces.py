@@ -77,6 +77,19 @@ def test_faults_in_users_kernels_on_an_h100_keep_their_lines(tmp_path, name, lin
     assert {each["finding"]: each["line"] for each in report["located"]} == lines
 
 
+def test_windows_holes_and_a_hang_on_an_h100_keep_their_meaning(tmp_path):
+    sampled, ring, dump = (
+        unpacked(FIXTURES / f"format-1/{name}.tar.gz", tmp_path / name)
+        for name in ("windows", "ring", "dump")
+    )
+    whole_steps = """select distinct count(*) from kernels k join spans o using (span_id)
+        join spans s on s.span_id = o.parent_id where s.gpu_seen = 'full' group by s.span_id"""
+    assert rows(sampled, whole_steps) == [(80,)]
+    assert rows(sampled, "select window_count, sampled_share from coverage") == [(7, 0.2)]
+    assert (list(losses(ring)), losses(dump)) == (["expired"], {})
+    assert rows(dump, "select span_name from unconfirmed_launches") == [("stuck",)]
+
+
 def test_counters_and_device_samples_of_an_h100_keep_their_meaning(tmp_path):
     counted = unpacked(FIXTURES / "format-1/counted.tar.gz", tmp_path / "counted")
     [entry, graphed] = sorted(

@@ -1,5 +1,7 @@
 #include "detaching.h"
 
+#include <stdlib.h>
+
 #include "buffers.h"
 #include "calls.h"
 #include "gate.h"
@@ -13,6 +15,11 @@
 
 namespace wf::detaching {
 namespace {
+
+// Each shutdown of CUPTI 13.0 leaves 0.6 MB of the device's memory taken, so there is a most.
+constexpr uint64_t kUsualShutdowns = 200;
+uint64_t most_shutdowns;
+std::atomic<uint64_t> shutdowns;
 
 constexpr char kCapturing[] = "a graph is being captured";
 constexpr char kReplaying[] = "the threads that replay graphs cannot all be held at once";
@@ -35,6 +42,7 @@ void shut_down(bool has_graphs) {
   buffers::flush_by_force();
   salt::end(0, gpu::beat);
   services::use(nullptr);
+  ++shutdowns;
   subscription::disable_callbacks();
   parking::open_gate();
   // A thread may have come to the gate since then, with its first replay.
@@ -48,8 +56,20 @@ void shut_down(bool has_graphs) {
 
 }  // namespace
 
+void begin() {
+  most_shutdowns = 0;
+  const char *given = getenv("WARPFORGE_SHUTDOWNS"), *digit = given;
+  for (; digit && *digit >= '0' && *digit <= '9' && digit - given < 18; ++digit)
+    most_shutdowns = most_shutdowns * 10 + *digit - '0';
+  if (digit == given || *digit) most_shutdowns = kUsualShutdowns;
+}
+
 const char* lasting_obstacle() {
   if (!subscription::can_finalize()) return "before CUDA 12.6, CUPTI cannot be attached again";
+  if (shutdowns >= most_shutdowns) {
+    return "each shutdown of CUPTI leaks device memory, and WARPFORGE_SHUTDOWNS allows no more: "
+           "a longer --sample-window needs fewer";
+  }
   if (calls::device_has_failed()) return "the device has failed";
   // Shutting down keeps launches out while it waits for each device, and a collective's kernel on
   // one may be waiting for its launch on another.

@@ -1,4 +1,4 @@
-// Lets go of CUPTI in a program that is still at work. Only the flusher calls these.
+// Lets go of CUPTI in a program that is still at work. The flusher calls all but the first.
 #pragma once
 
 #include <sys/types.h>
@@ -6,6 +6,9 @@
 #include "system.h"
 
 namespace wf::detaching {
+
+// A recording begins, and there is no flusher yet.
+void begin();
 
 // Why CUPTI must be kept for good, or null.
 const char* lasting_obstacle();

@@ -218,6 +218,7 @@ CUptiResult begin(bool all, bool cuda_running) {
   wish = {}, due = {}, said = {};
   window = answered = retry_at = next_try = stuck_since = 0;
   patience_factor = 1;
+  detaching::begin();
   all_calls = all, began_running = cuda_running;
   are_services_on = has_complained = false;
   said_reason = obstacle = nullptr;
