@@ -25,6 +25,16 @@ def unpacked(archive, folder):
     return folder
 
 
+def without_a_holes_edge(tables):
+    """A ring's first parts hold some of what its last expired segment said."""
+    kept = {name: tables[name] for name in tables.keys() - {"api_calls", "steering", "window_work"}}
+    return kept | {
+        "kernels": tables["kernels"].drop_columns(["span_id", "span_source"]),
+        "spans": tables["spans"].drop_columns("gpu_seen"),
+        "windows": tables["windows"].drop_columns(["start_ns", "duration_ns"]),
+    }
+
+
 def test_there_is_a_fixture_of_every_format():
     assert all(any(FIXTURES.glob(f"format-{n}/*.tar.gz")) for n in range(1, FORMAT + 1))
 
@@ -39,6 +49,8 @@ def test_a_stored_trace_keeps_every_row_and_column(tmp_path, archive):
         assert not rebuilt or cli_here("rebuild", trace).returncode == 0
         with warpforge.open(trace) as opened:
             assert opened.table("kernels").num_rows
+            if rebuilt and "expired" in losses(trace):
+                stored = without_a_holes_edge(stored)
             for name, table in stored.items():
                 now = opened.table(name).select(table.column_names)
                 assert sorted(now.to_pylist(), key=repr) == sorted(table.to_pylist(), key=repr)
