@@ -113,7 +113,7 @@ def test_a_sample_does_not_keep_time_with_the_steps(tmp_path):
         for number in range(96 * 10):
             program.kernel("k", 1 + number * US, 2 + number * US)
     with warpforge.open(tmp_path / "t") as trace:
-        firsts = [first - program.zero for first, _ in thinning._stretches(trace, 16)]
+        firsts = [first - program.zero for first, _ in thinning._stretches(trace, 16, None)]
     assert len({first // US % 10 for first in firsts}) >= 5
 
 

@@ -59,6 +59,10 @@ def test_every_slice_and_arrow_comes_back_with_its_exact_times(viewer, capture, 
     )
     assert [(s.name, s.duration) for s in laid] == rows(capture, startless)
     plain = [s for s in slices if s.row != "Losses" and ", SM " not in s.row and s not in laid]
+    gaps = [s for s in plain if s.name in ("Paused", "Between windows", "Expired")]
+    unseen = "select start_ns, duration_ns from observation where state <> 'observed'"
+    assert Counter(s[1:3] for s in gaps) == Counter(rows(capture, unseen))
+    plain = [s for s in plain if s not in gaps and s.name != "Earlier work"]
     assert Counter(s[:4] for s in plain) == Counter(rows(capture, EVERY_SLICE))
     blocks = rows(capture, "select start_ns, duration_ns from salt where kind = 'block'")
     assert Counter(blocks) <= Counter(s[1:3] for s in slices if ", SM " in s.row)
