@@ -1,6 +1,6 @@
 #include "activity.h"
 
-#include "calls.h"
+#include "correlations.h"
 #include "devices.h"
 #include "journal.h"
 #include "names.h"
@@ -81,7 +81,7 @@ Memory memory_of(unsigned kind) {
 template <typename Event, typename Record>
 Event device_work(const Record& record) {
   Event event{};
-  event.correlation = calls::correlation_of(record.correlationId);
+  event.correlation = correlations::of_record(record.correlationId);
   event.start = record.start;
   event.end = record.end;
   event.graph_node = record.graphNodeId;
@@ -152,7 +152,7 @@ void write(const CUpti_Activity& record) {
   visit(record, [](const auto& work) {
     if (work.graphId) replays::on_graph_record(work.correlationId, work.start);
     if (!salt::is_own_stream(work.contextId, work.streamId) &&
-        !calls::was_skipped(work.correlationId))
+        !correlations::was_skipped(work.correlationId))
       write_record(work);
   });
 }

@@ -1,5 +1,6 @@
 #include "calls.h"
 
+#include "correlations.h"
 #include "gate.h"
 #include "hush.h"
 #include "journal.h"
@@ -59,31 +60,12 @@ constexpr const char* kAllocations[] = {
     "cuMemAlloc", "cuMemFree",      "cuMemCreate",       "cuMemRelease",        "cuMemMap",
     "cuMemUnmap", "cuMemSetAccess", "cuMemHostRegister", "cuMemHostUnregister", "cuMemHostAlloc"};
 
-std::atomic<uint64_t> last_call, latest_correlation, last_launch, launch_count, rounds;
+std::atomic<uint64_t> last_call, last_launch, launch_count, rounds;
 std::atomic<uint32_t> generation;
 std::atomic<bool> failed, is_paused, records_all, has_older_capture;
 
 // Calls count in the low half, and those that start work in both.
 std::atomic<uint64_t> unreturned_calls;
-
-constexpr size_t kSkipped = 1 << 18;
-std::atomic<uint32_t> skipped[kSkipped];
-std::atomic<bool> notes_skipped, has_skipped;
-
-// CUPTI's ids may start again when it does. So the first after that is moved past the last before,
-// with room for those that other threads have taken meanwhile.
-constexpr uint64_t kCorrelationGap = 1 << 16;
-std::atomic<uint64_t> last_correlation;
-std::atomic<uint32_t> correlation_shift;
-std::atomic<bool> needs_shift;
-SpinLock shifting;
-
-// CUPTI does not promise a kernel the id of its launch if calls of ours came in between. So the id
-// of the last of those, which is no other launch's, is kept above its distance from the launch's.
-constexpr int kDistanceBits = 20;
-constexpr size_t kAliases = 1 << 16;
-std::atomic<uint64_t> aliases[kAliases];
-std::atomic<bool> has_aliases;
 
 struct Thread {
   uint64_t next_launch;
@@ -181,31 +163,6 @@ bool admit(const Function& function) {
   return false;
 }
 
-void skip(uint32_t correlation) {
-  unwrap(correlation);  // Or a long pause would lose count of how often they have wrapped.
-  if (!notes_skipped.load(kRelaxed)) return;
-  skipped[correlation % kSkipped].store(correlation, kRelaxed);
-  has_skipped.store(true, kRelaxed);
-}
-
-void restart_correlations(bool is_again) {
-  if (!is_again) latest_correlation = last_correlation = correlation_shift = 0;
-  needs_shift = is_again;
-  if (has_skipped.exchange(false)) {
-    for (std::atomic<uint32_t>& each : skipped) each.store(0, kRelaxed);
-  }
-  if (!has_aliases.exchange(false)) return;
-  for (std::atomic<uint64_t>& alias : aliases) alias.store(0, kRelaxed);
-}
-
-void shift_past_the_last(uint32_t correlation) {
-  Locked locked(shifting);
-  if (!needs_shift) return;
-  latest_correlation = last_correlation += kCorrelationGap;
-  correlation_shift = static_cast<uint32_t>(last_correlation) - correlation;
-  needs_shift = false;
-}
-
 bool is_attributed(const Thread& thread) {
   return thread.attributed && thread.attributed_generation == generation.load(kRelaxed);
 }
@@ -238,9 +195,7 @@ void enter(Function& function, const CUpti_CallbackData& call, Thread& thread) {
   spans::Place place = locate(function, thread);
   CallBeginEvent event{};
   event.call = last_call.fetch_add(1, kRelaxed) + 1;
-  event.correlation = unwrap(call.correlationId);
-  last_correlation.store(event.correlation, kRelaxed);
-  if (was_skipped(call.correlationId)) skipped[call.correlationId % kSkipped].store(0, kRelaxed);
+  event.correlation = correlations::of_journalled(call.correlationId);
   event.span = place.span;
   event.thread = place.thread;
   event.category = function.category;
@@ -274,7 +229,8 @@ bool holds_anything(const Thread& thread) {
 launches::Launch as_launch(const Function& function, const CUpti_CallbackData& call) {
   const char* kernel =
       function.category == Category::kLaunch ? kernel_name(call.symbolName).data : nullptr;
-  return {call, kernel, function.arguments, function.has_thread_stream, unwrap(call.correlationId)};
+  return {call, kernel, function.arguments, function.has_thread_stream,
+          correlations::unwrap(call.correlationId)};
 }
 
 // A backend's kernels take their salt by an argument.
@@ -286,12 +242,7 @@ bool offer_salt(const Function& function, const CUpti_CallbackData& call, Thread
   uint64_t data = *call.correlationData;
   bool is_salted = before(as_launch(function, call));
   *call.correlationData = data;
-  uint32_t distance = thread.own_correlation - correlation;
-  if (distance && !(distance >> kDistanceBits)) {
-    uint64_t alias = unwrap(thread.own_correlation);
-    aliases[alias % kAliases] = alias << kDistanceBits | distance;
-    has_aliases = true;
-  }
+  correlations::note_alias(thread.own_correlation, correlation);
   return is_salted;
 }
 
@@ -366,7 +317,7 @@ CUptiResult enable(CUpti_SubscriberHandle subscriber, bool all, bool is_again) {
     catalogued = true;
   }
   if (!is_again) last_call = last_launch = 0;
-  restart_correlations(is_again);
+  correlations::restart(is_again);
   unreturned_calls = 0;
   failed = has_older_capture = false;
   records_all = all;
@@ -415,20 +366,12 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
   if (is_wanted && admit(function)) {
     enter(function, call, thread);
   } else if (starts_work(function)) {
-    skip(call.correlationId);
+    correlations::skip(call.correlationId);
   }
   serve_entry(function, call, thread);
 }
 
 void pause(bool paused) { is_paused = paused; }
-
-void drop_skipped(bool on) { notes_skipped = on; }
-
-// An id comes round again after 2^32 calls, so a call that is journalled clears its place.
-bool was_skipped(uint32_t correlation) {
-  return has_skipped.load(kRelaxed) && correlation &&
-         skipped[correlation % kSkipped].load(kRelaxed) == correlation;
-}
 
 Unreturned unreturned() {
   uint64_t both = unreturned_calls;
@@ -453,25 +396,6 @@ bool number_launches(uint64_t first) {
   thread.next_launch = first;
   thread.counted = false;
   return counted;
-}
-
-uint64_t unwrap(uint32_t correlation) {
-  if (needs_shift) shift_past_the_last(correlation);
-  correlation += correlation_shift.load(kRelaxed);
-  uint64_t latest = latest_correlation.load(kRelaxed);
-  int64_t wide = latest + static_cast<int32_t>(correlation - static_cast<uint32_t>(latest));
-  if (!latest || wide < 0) wide = correlation;
-  // Only a rough position is needed, so the shared word is seldom written.
-  if (!latest || wide > static_cast<int64_t>(latest) + (1 << 20))
-    latest_correlation.store(wide, kRelaxed);
-  return wide;
-}
-
-uint64_t correlation_of(uint32_t recorded) {
-  uint64_t wide = unwrap(recorded);
-  if (!has_aliases) return wide;
-  uint64_t distance = aliases[wide % kAliases] ^ wide << kDistanceBits;
-  return distance >> kDistanceBits ? wide : wide - distance;
 }
 
 uint64_t last_entered() { return last_call; }

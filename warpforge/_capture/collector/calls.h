@@ -16,11 +16,6 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
 // While paused, calls that are entered are not journalled.
 void pause(bool paused);
 
-// CUPTI's records cannot start and stop at the same moment as calls do. While this is on, calls
-// that a pause leaves out are noted, so that their records can be left out too.
-void drop_skipped(bool on);
-bool was_skipped(uint32_t correlation);
-
 // Journalled calls that are still running, and those of them that start device work.
 struct Unreturned {
   uint32_t all, work;
@@ -36,12 +31,6 @@ void on_graph_node_copy(const CUpti_GraphData* graph);
 // Each kernel that this thread launches from now on belongs to a backend's operation, and takes the
 // next id from `first` on. 0 ends that. Returns whether any was counted since the last call.
 bool number_launches(uint64_t first);
-
-// CUPTI's 32-bit correlation ids wrap after a few hours of launching. This gives them 64 bits.
-uint64_t unwrap(uint32_t correlation);
-
-// The same, for the id in a record of device work: that of the program's call which made it.
-uint64_t correlation_of(uint32_t recorded);
 
 // The ids of the last call to be entered, and of the last kernel launch to succeed.
 uint64_t last_entered();

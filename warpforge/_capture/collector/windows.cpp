@@ -3,6 +3,7 @@
 #include "calls.h"
 #include "contexts.h"
 #include "control.h"
+#include "correlations.h"
 #include "detaching.h"
 #include "gpu.h"
 #include "journal.h"
@@ -119,7 +120,7 @@ void take_again() {
 }
 
 CUptiResult open() {
-  calls::drop_skipped(true);
+  correlations::drop_skipped(true);
   CUptiResult result = CUPTI_SUCCESS;
   if (phase == kHeld) {
     // A launch that is under way as records start gets a wrong one.
@@ -157,7 +158,7 @@ void close(uint64_t patience) {
 void finish_closing() {
   if (calls::unreturned().work && now() - closed_at < kLaunchPatience) return;
   subscription::disable_records();
-  calls::drop_skipped(false);
+  correlations::drop_skipped(false);
   phase = kHeld;
 }
 
@@ -183,7 +184,7 @@ void try_to_let_go() {
   obstacle = detaching::let_go(held_up);
   if (!obstacle) {
     phase = kReleased;
-    calls::drop_skipped(false);
+    correlations::drop_skipped(false);
     patience_factor = 1;
   } else if (held_up && patience_factor < kMostPatienceFactor) {
     patience_factor *= 2;

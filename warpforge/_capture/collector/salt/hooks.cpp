@@ -1,6 +1,7 @@
 #include "salt/hooks.h"
 
 #include "buffers.h"
+#include "correlations.h"
 #include "gate.h"
 #include "journal.h"
 #include "names.h"
@@ -186,7 +187,7 @@ void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& data) {
 }
 
 void on_kernel(const CUpti_ActivityKernel9& record, const char* name, uint64_t id) {
-  uint64_t correlation = calls::correlation_of(record.correlationId);
+  uint64_t correlation = correlations::of_record(record.correlationId);
   if (record.graphId) explain_if_uncaptured(name);
   Locked locked(lock);
   if (!ledger) return;
