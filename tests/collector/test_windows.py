@@ -72,13 +72,13 @@ def test_windows_are_whole_while_threads_launch_and_replay_graphs(gpu):
     assert {("full",), ("none",)} <= set(rows(gpu.trace, seen))
 
 
-def scheduled_start_ns(period):
+def scheduled_start_ns(period, window_ns=WINDOW_NS, period_ns=PERIOD_NS):
     """Ranks of different releases must agree on this too."""
     number = period
     for _ in range(3):
         number = (number + 1) * 0x9E3779B97F4A7C15 % 2**64
         number ^= number >> 29
-    return period * PERIOD_NS + number % (PERIOD_NS - WINDOW_NS + 1)
+    return period * period_ns + number % (period_ns - window_ns + 1)
 
 
 def test_ranks_sample_the_same_windows_and_keep_no_rhythm(gpu):
@@ -102,6 +102,38 @@ def test_ranks_sample_the_same_windows_and_keep_no_rhythm(gpu):
         )
     assert [min(each) < 25e6 for each in lateness.values()] == [True, True]
     assert len({scheduled_start_ns(number) % PERIOD_NS // 10**7 for number in range(100)}) > 10
+
+
+def test_windows_double_as_the_trace_ages_and_keep_their_share(gpu):
+    gpu.run(
+        """
+        from warpforge._journal import control, layout
+        folder, born = layout.TraceFolder(os.environ["WARPFORGE_TRACE"]), time.time_ns()
+        assert 0 < born - control.read(folder).grows_from_ns < 120e9
+        control.write(folder, control.Control(2, False, 5_000_000, 20_000_000, born))
+        init(); launch()
+        end = time.time_ns() * 2 - born + 2.5e9
+        while time.time_ns() < end: launch(); time.sleep(0.002)
+        """,
+        flags=["--sample", "2%"],
+    )
+    born_ns = control.read(TraceFolder(gpu.trace)).grows_from_ns
+    stretches = rows(gpu.trace, "select start_ns, window_ns, period_ns from steering order by 1")
+    lengths = [window_ns for _, window_ns, _ in stretches]
+    assert len(lengths) > 1
+    assert lengths == sorted(set(lengths) & {5_000_000 << doublings for doublings in range(9)})
+    assert [period_ns for *_, period_ns in stretches] == [4 * each for each in lengths]
+    # Each shorter length has had 31 or 32 periods, and the next is said in the last of them.
+    since_ns, window_ns, period_ns = stretches[-1]
+    assert since_ns - born_ns > 29 * (period_ns - 20_000_000)
+    starts = rows(gpu.trace, f"select start_ns from windows where start_ns > {since_ns}")
+    lateness = [at - scheduled_start_ns(at // period_ns, window_ns, period_ns) for (at,) in starts]
+    assert min(map(abs, lateness)) < window_ns / 2
+
+
+def test_windows_of_a_given_length_keep_it(gpu):
+    gpu.run("pass", flags=["--sample", "2%", "--sample-window", "1s"])
+    assert control.read(TraceFolder(gpu.trace)) == (1, False, 10**9, 50 * 10**9, 0)
 
 
 @pytest.mark.parametrize(

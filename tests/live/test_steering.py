@@ -116,7 +116,7 @@ def test_a_control_file_that_the_collector_ignores_is_made_anew(job, spoil):
     answer(job, 0, 7)
     spoil(path := job.path / "journal" / control.FILE)
     assert cli_here("pause", job.path, "--wait", "0").returncode == 1
-    assert control.read(job.trace) == (8, True, 10**9, 50 * 10**9)
+    assert control.read(job.trace)[:4] == (8, True, 10**9, 50 * 10**9)
     assert not path.stat().st_mode & 0o022
 
 

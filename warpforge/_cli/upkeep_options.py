@@ -12,7 +12,11 @@ Sample = Annotated[
 ]
 SampleWindow = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help=f"The length of each window; {DEFAULT_WINDOW_S:g}s."),
+    typer.Option(
+        metavar="TIME",
+        help=f"The length of each window. Without it, {DEFAULT_WINDOW_S:g}s at first, and longer "
+        "as the run ages.",
+    ),
 ]
 Paused = Annotated[
     bool, typer.Option("--paused", help="Record no GPU work until `warpforge resume`.")

@@ -18,28 +18,30 @@ class Control(NamedTuple):
     is_paused: bool
     window_ns: int  # Both are 0 if the trace is not sampled.
     period_ns: int
+    grows_from_ns: int = 0  # On the wall clock; 0 if windows keep their length.
 
 
-def _numbers(path: str, count: int) -> list[int] | None:
+def _numbers(path: str, *counts: int) -> list[int] | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
         with open(descriptor, "rb") as file:
             text = file.read(128) or b""
     except OSError:
         return None
-    is_sound = re.fullmatch(b" ".join([b"[0-9]{1,19}"] * count) + b"\n", text)
+    is_sound = re.fullmatch(b"([0-9]{1,19} )*[0-9]{1,19}\n", text) and len(text.split()) in counts
     return list(map(int, text.split())) if is_sound else None
 
 
 def read(trace: TraceFolder) -> Control | None:
-    found = _numbers(os.path.join(trace.journal, FILE), 4)
-    return Control(found[0], bool(found[1]), found[2], found[3]) if found else None
+    found = _numbers(os.path.join(trace.journal, FILE), 4, 5)
+    return Control(found[0], bool(found[1]), *found[2:]) if found else None
 
 
 def write(trace: TraceFolder, control: Control) -> None:
     draft = os.path.join(trace.journal, f".{FILE}.{os.urandom(4).hex()}.tmp")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w") as file:
-        file.write(" ".join(str(int(each)) for each in control) + "\n")
+        numbers = control if control.grows_from_ns else control[:-1]
+        file.write(" ".join(str(int(each)) for each in numbers) + "\n")
     os.replace(draft, os.path.join(trace.journal, FILE))
 
 

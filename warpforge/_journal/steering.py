@@ -105,11 +105,8 @@ def _order(trace: TraceFolder, verb: str, *, paused: bool) -> tuple[control.Cont
 def _afresh(trace: TraceFolder, *, paused: bool) -> control.Control:
     from warpforge._journal.upkeep import Upkeep
 
-    upkeep = Upkeep.load(trace)
-    window_ns = round(upkeep.window_s * 1e9) if upkeep.sample else 0
-    period_ns = round(window_ns / upkeep.sample) if upkeep.sample else 0
     answers = (control.carried_out(trace, slot) or 0 for slot in trace.slots())
-    return control.Control(max([1, *answers]) + 1, paused, window_ns, period_ns)
+    return Upkeep.load(trace).order(max([1, *answers]) + 1, paused=paused)
 
 
 def steer(trace: TraceFolder, *, paused: bool, wait_s: float) -> Outcome:

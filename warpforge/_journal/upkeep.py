@@ -9,6 +9,7 @@ import json
 import math
 import os
 import re
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +69,7 @@ def _share(name: str, given: object) -> float:
 @dataclass(frozen=True, kw_only=True)
 class Upkeep:
     sample: float | None = None  # The share of the time that is in windows. Never 1.
-    window_s: float = DEFAULT_WINDOW_S
+    window_s: float | None = None  # If none is given, they grow as the run ages.
     starts_paused: bool = False
     max_size_bytes: int | None = None
     max_age_s: float | None = None
@@ -91,9 +92,16 @@ class Upkeep:
         if self.max_age_s:
             age_s = min(max(self.max_age_s / 8, 0.25), 30)
             claims.propose_value(trace, "segment-age-ns", round(age_s * 1e9))
-        window_ns = round(self.window_s * 1e9) if self.sample else 0
-        period_ns = round(window_ns / self.sample) if self.sample else 0
-        control.write(trace, control.Control(1, self.starts_paused, window_ns, period_ns))
+        control.write(trace, self.order(1, paused=self.starts_paused))
+
+    def order(self, serial: int, *, paused: bool) -> control.Control:
+        """For sampling that begins now."""
+        if not self.sample:
+            return control.Control(serial, paused, 0, 0)
+        window_ns = round((self.window_s or DEFAULT_WINDOW_S) * 1e9)
+        grows_from_ns = 0 if self.window_s else time.time_ns()
+        period_ns = round(window_ns / self.sample)
+        return control.Control(serial, paused, window_ns, period_ns, grows_from_ns)
 
     @classmethod
     def load(cls, trace: TraceFolder) -> "Upkeep":
@@ -145,12 +153,12 @@ def from_options(
     if upload is not None and not (isinstance(upload, str) and upload.startswith("s3://")):
         raise WarpForgeError(f"{name('upload')} must be a URL such as s3://bucket/runs/a")
     share = 1 if sample is None else _share(name("sample"), sample)
-    window_s = time_s("sample_window", sample_window, 0.01) or DEFAULT_WINDOW_S
-    if window_s / share > _LONGEST_S:
+    window_s = time_s("sample_window", sample_window, 0.01)
+    if window_s and window_s / share > _LONGEST_S:
         raise WarpForgeError(f"{name('sample_window')} would leave years between windows")
     return Upkeep(
         sample=share if share < 1 else None,
-        window_s=window_s if share < 1 else DEFAULT_WINDOW_S,
+        window_s=window_s if share < 1 else None,
         starts_paused=bool(paused),
         max_size_bytes=None if max_size is None else _size_bytes(name("max_size"), max_size),
         max_age_s=time_s("max_age", max_age, 1),

@@ -14,6 +14,9 @@ namespace wf::control {
 namespace {
 
 constexpr uint64_t kLongestPeriod = uint64_t{1} << 60;
+// Each window leaks device memory. With lengths that double, a month has ten times the windows of
+// the first half hour, and not 1,600 times.
+constexpr uint64_t kWindowsOfOneLength = 32;
 
 bool is_owners(int file) {
   struct stat its, folder;
@@ -24,14 +27,16 @@ bool is_owners(int file) {
          !(its.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-bool parse(const char* text, uint64_t (&numbers)[4]) {
+// The last number may be left out.
+bool parse(const char* text, uint64_t (&numbers)[5]) {
   for (uint64_t& number : numbers) {
     const char* first = text;
-    for (number = 0; *text >= '0' && *text <= '9'; ++text) number = number * 10 + *text - '0';
-    if (text == first || text - first > 19 || *text++ != (&number == &numbers[3] ? '\n' : ' '))
-      return false;
+    for (; *text >= '0' && *text <= '9'; ++text) number = number * 10 + *text - '0';
+    if (text == first || text - first > 19) return false;
+    if (*text != ' ') return &number >= &numbers[3] && !strcmp(text, "\n");
+    ++text;
   }
-  return !*text;
+  return false;
 }
 
 // Neighbouring numbers give unrelated ones.
@@ -43,6 +48,19 @@ uint64_t scatter(uint64_t number) {
   return number;
 }
 
+// A length begins with a whole period of its own, so no period is cut short.
+unsigned doublings_at(const Wish& wish, uint64_t wall_time) {
+  unsigned doublings = 0;
+  uint64_t begins = wish.grows_from;
+  for (uint64_t period = wish.period; begins && period < kLongestPeriod / kWindowsOfOneLength;
+       period *= 2, ++doublings) {
+    begins += kWindowsOfOneLength * period;
+    begins -= begins % (2 * period);
+    if (wall_time < begins) break;
+  }
+  return doublings;
+}
+
 }  // namespace
 
 bool read(Wish& wish) {
@@ -52,11 +70,12 @@ bool read(Wish& wish) {
   if (file < 0) return true;
   bool counts = is_owners(file), is_read = pread(file, text, sizeof text - 1, 0) > 0;
   close(file);
-  uint64_t numbers[4];
+  uint64_t numbers[5] = {};
   if (!is_read || !parse(text, numbers)) return true;
-  auto [serial, paused, window, period] = numbers;
+  auto [serial, paused, window, period, grows_from] = numbers;
   bool is_sampled = window && window < period && period < kLongestPeriod;
-  if (counts) wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0};
+  if (counts)
+    wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0, grows_from};
   return counts || !(is_sampled || paused);
 }
 
@@ -73,9 +92,13 @@ void answer(uint64_t serial) {
 }
 
 Window window_ending_after(const Wish& wish, uint64_t wall_time) {
-  for (uint64_t number = wall_time / wish.period;; ++number) {
-    uint64_t start = number * wish.period + scatter(number) % (wish.period - wish.window + 1);
-    if (start + wish.window > wall_time) return {start, start + wish.window};
+  for (uint64_t time = wall_time;;) {
+    unsigned doublings = doublings_at(wish, time);
+    uint64_t length = wish.window << doublings, period = wish.period << doublings;
+    uint64_t number = time / period;
+    uint64_t start = number * period + scatter(number) % (period - length + 1);
+    if (start + length > wall_time) return {start, start + length, length, period};
+    time = (number + 1) * period;
   }
 }
 

@@ -9,6 +9,7 @@ namespace wf::control {
 struct Wish {
   uint64_t serial, window, period;  // The last two are 0 if the trace is not sampled.
   bool is_paused;
+  uint64_t grows_from;  // On the wall clock; 0 if windows keep their length.
 };
 
 // Leaves `wish` as it is if the file is missing, unreadable or not the owner's alone. False if it
@@ -22,6 +23,7 @@ void answer(uint64_t serial);
 // agree without speaking, and no rhythm of the program's can keep in step with the windows.
 struct Window {
   uint64_t start, end;
+  uint64_t length, period;  // As they are by then.
 };
 Window window_ending_after(const Wish& wish, uint64_t wall_time);
 

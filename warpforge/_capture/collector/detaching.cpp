@@ -16,8 +16,9 @@
 namespace wf::detaching {
 namespace {
 
-// Each shutdown of CUPTI 13.0 leaves 0.6 MB of the device's memory taken, so there is a most.
-constexpr uint64_t kUsualShutdowns = 200;
+// CUPTI makes a stream of its own in each context as it attaches, and never destroys it or gives
+// out its handle. That is 0.56 MB of the device's memory each time, so there is a most.
+constexpr uint64_t kUsualShutdowns = 400;
 uint64_t most_shutdowns;
 std::atomic<uint64_t> shutdowns;
 
@@ -68,7 +69,7 @@ const char* lasting_obstacle() {
   if (!subscription::can_finalize()) return "before CUDA 12.6, CUPTI cannot be attached again";
   if (shutdowns >= most_shutdowns) {
     return "each shutdown of CUPTI leaks device memory, and WARPFORGE_SHUTDOWNS allows no more: "
-           "a longer --sample-window needs fewer";
+           "without --sample-window, windows grow and need fewer";
   }
   if (calls::device_has_failed()) return "the device has failed";
   // Shutting down keeps launches out while it waits for each device, and a collective's kernel on

@@ -89,9 +89,12 @@ bool has_services() { return is_held_for_contexts || contexts::need_cupti() || s
 bool wants_services(bool observes) { return observes || !(is_paused_by_program || has_services()); }
 
 bool is_window_due() {
-  if (!wish.period) return true;
+  if (!wish.period) {
+    due = {};
+    return true;
+  }
   uint64_t time = read_clock(CLOCK_REALTIME);
-  bool was_set_back = due.start > time + 2 * wish.period;
+  bool was_set_back = due.start > time + 2 * due.period;
   if (time >= due.end || was_set_back) due = control::window_ending_after(wish, time);
   return time >= due.start;
 }
@@ -138,7 +141,7 @@ CUptiResult open() {
     salt::resume();
   }
   parking::release();
-  uint64_t least_end = read_clock(CLOCK_REALTIME) + wish.window / 2;  // If attaching was slow.
+  uint64_t least_end = read_clock(CLOCK_REALTIME) + due.length / 2;  // If attaching was slow.
   if (due.end < least_end) due.end = least_end;
   return result;
 }
@@ -194,13 +197,13 @@ void try_to_let_go() {
 
 // A recording that has never been sampled or paused from outside says nothing.
 void say(const char* reason) {
-  bool is_news = said.time ? said.window_ns != wish.window || said.period_ns != wish.period ||
+  bool is_news = said.time ? said.window_ns != due.length || said.period_ns != due.period ||
                                  said.paused != is_paused() || said_reason != reason
                            : should_let_go();
   if (!is_news) return;
   said.time = now();
-  said.window_ns = wish.window;
-  said.period_ns = wish.period;
+  said.window_ns = due.length;
+  said.period_ns = due.period;
   said.paused = is_paused();
   journal::stand(0, said, said_reason = reason);
 }
@@ -229,7 +232,7 @@ CUptiResult begin(bool all, bool cuda_running) {
         "belong to the owner of journal/, and nobody else may write to it");
   }
   phase = kHeld;
-  bool observes = !is_paused() && is_window_due();
+  bool observes = is_window_due() && !is_paused();
   if (CUptiResult result = observes ? open() : CUPTI_SUCCESS) return result;
   if (phase != kOpen) mark_gap();
   salt::begin(phase != kOpen);
