@@ -1,0 +1,1 @@
+"""One suite of HIP-style kernels, which every backend must pass."""
