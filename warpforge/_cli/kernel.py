@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from warpforge._backends.choices import Salt, Tier
+from warpforge._cli import kernel_args
 from warpforge._cli.terminal import printable
 from warpforge._errors import WarpForgeError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from warpforge._backends.templates.plan import Launch
 
 app = typer.Typer(
-    help="Look at kernels, with no GPU: `kernel show OP` prints PTX or AMDGCN.",
+    help="Look at kernels and build them, with no GPU.",
     rich_markup_mode=None,
 )
 
@@ -220,3 +221,6 @@ def show(
         for line in log.splitlines():  # The compiler's, which one line could not hold.
             print(printable(line.expandtabs()), file=sys.stderr)
         raise WarpForgeError(message) from error
+
+
+app.command()(kernel_args.args)
