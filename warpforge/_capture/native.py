@@ -18,7 +18,7 @@ from warpforge._journal.writer import Numbers, Writer
 from warpforge._resources import COLLECTOR_LIBRARY
 from warpforge._schema.events import Event
 
-_ABI = 9
+_ABI = 10
 # Name: result and arguments. The first group can wait, so it lets go of the GIL.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "wf_start": (c_int, c_char_p, c_int, c_char_p, c_size_t),

@@ -256,7 +256,8 @@ def begin(
 ) -> Operation | None:
     """None if nothing is recording. `tier` and `salt` are the values of `Tier` and `Salt`."""
     writer = current.writer()
-    if writer is None or (writer.paused if backend == "cpu" else writer.skips_gpu()):
+    has_windows = backend not in ("cpu", "vortex")
+    if writer is None or (writer.skips_gpu() if has_windows else writer.paused):
         return None
     operation = Operation(writer, backend)
     writer.emit(

@@ -72,7 +72,7 @@ class Stated(enum.IntFlag):
     DYNAMIC_SHARED = 16
 
 
-UNKNOWN_ORDINAL = 0xFFFFFFFF
+UNKNOWN_ORDINAL = UNKNOWN_SHARED = 0xFFFFFFFF
 
 
 def code(enum: str, value: str) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from warpforge._journal.columns import Array, Columns
-from warpforge._schema.events import Stated, code
+from warpforge._schema.events import UNKNOWN_SHARED, Stated, code
 from warpforge._store.arrays import Values, batch, enum_labels, labels
 from warpforge._store.calls import Origin, external_ids
 from warpforge._store.scope import Scope
@@ -78,8 +78,9 @@ def kernel_rows(
     has_grid = kernels["grid_x"] != 0
     has_stream = (kernels["correlation"] != 0) | (kernels["timing"] == code("timing", "events"))
     sizes = {f"{part}_{axis}": f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"}
-    sizes["registers_per_thread"] = "registers"
-    shared = {"static_shared": Stated.STATIC_SHARED, "dynamic_shared": Stated.DYNAMIC_SHARED}
+    has_registers = has_grid & (kernels["backend"] != code("backend", "vortex"))
+    static, dynamic = kernels["static_shared"], kernels["dynamic_shared"]
+    has_static = has_grid & (static.astype("u4", copy=False) != UNKNOWN_SHARED)
     return batch(
         "kernels",
         len(kernels),
@@ -90,10 +91,9 @@ def kernel_rows(
             "timing": enum_labels(kernels["timing"], "timing"),
             "backend": enum_labels(kernels["backend"], "backend"),
             **{column: _unless_zero(kernels, field, has_grid) for column, field in sizes.items()},
-            **{
-                f"{f}_bytes": (kernels[f], _known(kernels, bit, has_grid))
-                for f, bit in shared.items()
-            },
+            "registers_per_thread": _unless_zero(kernels, "registers", has_registers),
+            "static_shared_bytes": (static, _known(kernels, Stated.STATIC_SHARED, has_static)),
+            "dynamic_shared_bytes": (dynamic, _known(kernels, Stated.DYNAMIC_SHARED, has_grid)),
             "operation_id": scope.ids(operations),
             **_shared_columns(scope, kernels, placement),
             "stream": (kernels["stream"], _known(kernels, Stated.STREAM, has_stream)),
@@ -111,6 +111,7 @@ def copy_rows(scope: Scope, copies: Columns, placement: Placement) -> pa.RecordB
             "direction": enum_labels(copies["direction"], "direction"),
             "size_bytes": (copies["bytes"], _known(copies, Stated.SIZE, True)),
             "source_memory": enum_labels(copies["from_memory"], "memory"),
+            "copy_timing": enum_labels(copies["timing"], "timing"),
             "destination_memory": enum_labels(copies["to_memory"], "memory"),
             **_shared_columns(scope, copies, placement),
             "stream": (copies["stream"], _known(copies, Stated.STREAM, has_stream)),

@@ -1,4 +1,4 @@
-"""Rows of profiles: `pc_samples`, `totals`, `facts`, `ceilings`, `imports`."""
+"""Rows of the tables that need no join: those of profiles, and of the Vortex runtime."""
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +56,23 @@ def _import_rows(scope: Scope, files: Columns) -> pa.RecordBatch:
     return batch("imports", len(files), _copied(scope, files, "file format tool time_origin"))
 
 
+def _core_counter_rows(scope: Scope, counters: Columns) -> pa.RecordBatch:
+    columns = _copied(scope, counters, "name unit", "value core")
+    columns["kernel_id"] = scope.ids(counters["kernel"])
+    return batch("core_counters", len(counters), columns)
+
+
+def _runtime_call_rows(scope: Scope, calls: Columns) -> pa.RecordBatch:
+    numbers = "size_bytes address result device"
+    columns = _copied(scope, calls, "action kernel_name message", numbers) | {
+        "start_ns": scope.times(calls["time"]),
+        "duration_ns": calls["duration"],
+        "correlation_id": scope.ids(calls["correlation"]),
+        "span_id": scope.ids(calls["span"]),
+    }
+    return batch("runtime_calls", len(calls), columns)
+
+
 # Each table, the event that fills it, and how.
 TABLES = (
     ("pc_samples", "pc_sample", _sample_rows),
@@ -63,4 +80,6 @@ TABLES = (
     ("facts", "fact", _fact_rows),
     ("ceilings", "ceiling", _ceiling_rows),
     ("imports", "imported_file", _import_rows),
+    ("core_counters", "core_counter", _core_counter_rows),
+    ("runtime_calls", "runtime_call", _runtime_call_rows),
 )

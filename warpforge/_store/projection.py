@@ -23,7 +23,7 @@ from warpforge._store.facts import Facts, Row
 from warpforge._store.scope import Scope
 
 _SALT_KINDS = tuple(salt.MOST_WAITING)
-_CPU = code("backend", "cpu")
+_CPU, _SIMULATED = code("backend", "cpu"), code("timing", "simulated")
 
 
 def _nothing_carried() -> dict[str, Columns]:
@@ -164,6 +164,7 @@ class Projection:
         self.facts.bad_timestamps += int((~timed & (work["stated"] == 0)).sum())
         placement = device_work.place(work, origin)
         on_gpu = timed & (work["backend"] != _CPU) if "backend" in work.arrays else timed
+        on_gpu = on_gpu & (work["timing"] != _SIMULATED)
         self._coverage.add_work(work, on_gpu, origin.time, placement.shift)
         return placement, timed
 

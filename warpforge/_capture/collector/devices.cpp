@@ -67,7 +67,7 @@ uint32_t enrol(uint32_t ordinal, const Device& device) {
   format(driver, sizeof driver, "CUDA %d.%d", nvidia.driver_version / 1000,
          nvidia.driver_version / 10 % 100);
   journal::stand(key, event, or_null(device.name), or_null(device.uuid),
-                 or_null(device.architecture), driver);
+                 or_null(device.architecture), driver, Text());
   return key;
 }
 

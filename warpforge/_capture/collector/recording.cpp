@@ -23,7 +23,7 @@ namespace wf::recording {
 namespace {
 
 // Raise it with any change to the wf_ functions or the events, here and in _capture/native.py.
-constexpr int kAbi = 9;
+constexpr int kAbi = 10;
 
 // How long to wait for a kernel that is still running, when the program exits without waiting.
 constexpr uint64_t kExitPatience = 3 * kSecond;
