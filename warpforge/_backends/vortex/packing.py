@@ -25,6 +25,15 @@ class Address:
     address: int
 
 
+class Resident:
+    """What owns device memory, and stands for its pointer. It has none if it is empty."""
+
+    _pointer: Address | None
+
+
+_ON_DEVICE = (Address, Resident)
+
+
 class _MisfitError(Exception):
     """Its text goes on from the kernel's name."""
 
@@ -33,6 +42,8 @@ def addresses(value: object) -> Iterator[Address]:
     """Every device pointer among a launch's values, however deep."""
     if isinstance(value, Address):
         yield value
+    elif isinstance(value, Resident):
+        yield from addresses(value._pointer)
     elif isinstance(value, Mapping):
         yield from addresses(list(value.values()))
     elif not isinstance(value, np.ndarray) or value.dtype == object:
@@ -108,6 +119,8 @@ def _real(type_: Type, value: Any, path: str, size: int) -> bytes:
 
 
 def _pointer(type_: Type, value: Any, path: str) -> bytes:
+    if isinstance(value, Resident):
+        value = value._pointer
     if value is None:
         return bytes(type_.size)
     if not isinstance(value, Address):
@@ -137,7 +150,9 @@ class _Packer:
         match type_.kind:
             case Kind.POINTER:
                 return _pointer(type_, value, path)
-            case Kind.UNSIGNED if type_.size >= self._pointer_bytes and isinstance(value, Address):
+            case Kind.UNSIGNED if type_.size >= self._pointer_bytes and isinstance(
+                value, _ON_DEVICE
+            ):
                 return _pointer(type_, value, path)
             case Kind.SIGNED | Kind.UNSIGNED:
                 return _integer(type_, value, path)
