@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.doubles import vortex_double as libvortex
 from tests.doubles.build import HERE, build_doubles, doubles_environment
 from tests.driving import WARPFORGE, execute, need
 from warpforge._resources import COLLECTOR_LIBRARY
@@ -21,6 +23,26 @@ settings.load_profile("repeatable")
 _PRELUDE = "import os, signal, sys, threading, time\n"
 _LONGEST = {"test_native_code.py", "test_peers.py", "test_installing.py", "torch_attribution"}
 _LONGEST |= {"test_answers.py"}
+
+_REAL_VORTEX = pytest.StashKey()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simx: needs Vortex's simulator, named by WARPFORGE_VORTEX")
+    # Taken out of the environment, so that only the tests that ask for it have a Vortex device.
+    named = os.environ.pop("WARPFORGE_VORTEX", "")
+    inherited = getattr(config, "workerinput", {}).get("vortex")
+    config.stash[_REAL_VORTEX] = inherited or (named and os.path.abspath(named))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["vortex"] = node.config.stash[_REAL_VORTEX]
+
+
+def pytest_itemcollected(item):
+    if "simx" in getattr(item, "fixturenames", ()):
+        item.add_marker("simx")
 
 
 def pytest_collection_modifyitems(items):
@@ -112,3 +134,33 @@ def cpu(request, tmp_path):
     else:
         imports += "\nfrom warpforge._capture import native\nnative.library_path = lambda: '/none'"
     return Stage(tmp_path, {}, imports)
+
+
+@pytest.fixture(scope="session")
+def built_vortex_double(built):
+    return built("vortex-double", libvortex.build)
+
+
+@pytest.fixture
+def vortex_double(built_vortex_double, tmp_path_factory, monkeypatch):
+    """WARPFORGE_VORTEX names a libvortex test double, which `configure` shapes."""
+    folder = tmp_path_factory.mktemp("libvortex")
+    return libvortex.VortexDouble(built_vortex_double, folder, monkeypatch)
+
+
+@pytest.fixture
+def simx(request, monkeypatch):
+    """The real library. CI has none, so this skips there too."""
+    named = request.config.stash[_REAL_VORTEX]
+    if not named:
+        pytest.skip("needs Vortex's simulator: set WARPFORGE_VORTEX to its libvortex.so")
+    library = libvortex.Library(Path(named), monkeypatch)
+    if not library.path.is_file():
+        pytest.fail(f"WARPFORGE_VORTEX is {named}, but there is no file {library.path}")
+    return library
+
+
+@pytest.fixture(params=["vortex_double", pytest.param("simx", marks=pytest.mark.simx)])
+def any_vortex(request):
+    """Once the test double, and once the real simulator."""
+    return request.getfixturevalue(request.param)
