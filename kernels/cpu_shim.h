@@ -1,8 +1,10 @@
-// Runs a template on the CPU. Include this first, and put WF_SHIM_ENTRY(kernel) last.
+// Runs kernels on the CPU. Include this first, and put WF_SHIM_ENTRY(kernel) last, or for 3-D
+// launches a WF_SHIM_EXPORT(kernel) for each kernel.
 //
 // Blocks run one by one, and each thread is a fiber. The shim is as unhelpful as a GPU may be: a
 // warp runs alone up to its next barrier, shared memory starts as NaN, and an asynchronous copy
-// lands only when it is awaited. It includes no C++ library, which would triple the compile time.
+// lands only when it is awaited. At a fence, other warps may overtake it. The shim includes no C++
+// library, which would triple the compile time.
 #pragma once
 
 #include <setjmp.h>
@@ -17,12 +19,17 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
+// No macro can serve `extern __shared__` too, so shim.py rewrites that.
+#define __shared__ static __attribute__((section("wf_shared")))
 #define fmaf __builtin_fmaf
 #define __popcll __builtin_popcountll
 
-inline struct {
+inline struct WfAxes {
   unsigned x, y, z;
 } threadIdx, blockIdx, blockDim, gridDim;
+
+// The linker's bounds of all static shared memory, or null if there is none.
+extern "C" __attribute__((weak, visibility("hidden"))) char __start_wf_shared[], __stop_wf_shared[];
 
 #include "portable.h"
 
@@ -31,7 +38,7 @@ namespace wf::shim {
 constexpr u32 kMostThreads = 1024, kMostCopies = 64, kUnits = 4;
 constexpr u32 kStackBytes = 1 << 16, kSharedBytes = 1 << 18;
 
-enum State { kReady, kAtSite, kAtExchange, kAtBarrier, kDone };
+enum State { kReady, kAtSite, kAtExchange, kAtFence, kAtBarrier, kDone };
 
 struct Copy {
   float* to;
@@ -41,6 +48,7 @@ struct Copy {
 
 struct Thread {
   jmp_buf resume;
+  WfAxes index;
   State state;
   Lanes group;  // The lanes that it exchanges with.
   u64 offered;
@@ -56,7 +64,11 @@ inline void (*body)();
 inline const u64* arguments;
 inline const char* fault;
 
-inline Thread& self() { return threads[threadIdx.x]; }
+inline u32 running;  // The thread's number in its block.
+inline u32 dice;
+inline bool fenced;  // Whether a thread has ever come to a fence.
+
+inline Thread& self() { return threads[running]; }
 
 // swapcontext would make a system call each time.
 __attribute__((noinline)) inline void jump(jmp_buf from, jmp_buf to) {
@@ -88,41 +100,56 @@ Lanes lanes_where(Test test) {
   return lanes;
 }
 
+__attribute__((noinline)) inline Lanes lanes_in(const Thread* warp, State state) {
+  return lanes_where([&](u32 lane) { return warp[lane].state == state; });
+}
+
 // The lanes that go on together: an exchange that all have reached, or else those at the earliest
 // site in the source, so that lanes which took a branch catch up with those that skipped it.
 inline Lanes next_group(Thread* warp) {
-  Lanes waiting = lanes_where([&](u32 lane) { return warp[lane].state == kAtExchange; });
-  Lanes done = lanes_where([&](u32 lane) { return warp[lane].state == kDone; });
+  Lanes waiting = lanes_in(warp, kAtExchange), done = lanes_in(warp, kDone);
   u64 line = ~0ull;
   for (Thread* at = warp; at < warp + WF_WARP; ++at) {
     if (at->state == kAtExchange && !(at->group & ~waiting & ~done)) return at->group & waiting;
     if (at->state == kAtSite && at->offered < line) line = at->offered;
   }
-  if (waiting && line == ~0ull) fault = "a shuffle or ballot waits for a lane that never comes";
+  bool coming = waiting && lanes_in(warp, kAtFence);
+  if (waiting && line == ~0ull && !coming)
+    fault = "a shuffle or ballot waits for a lane that never comes";
   return lanes_where([&](u32 i) { return warp[i].state == kAtSite && warp[i].offered == line; });
 }
 
-// Returns whether it stopped at a barrier.
-inline bool run_warp(u32 first) {
+// Resumes the lanes that are in this state, and runs until the warp can go no further.
+inline void run_warp(u32 first, State state) {
   Thread* warp = threads + first;
-  Lanes group = lanes_where([&](u32 lane) { return warp[lane].state != kDone; });
+  Lanes group = lanes_in(warp, state);
   for (; group && !fault; group = next_group(warp)) {
     for (u32 lane = 0; lane < WF_WARP; ++lane) exchanged[lane] = warp[lane].offered;
     for (u32 lane = 0; lane < WF_WARP; ++lane) {
       if (!(group >> lane & 1)) continue;
-      threadIdx.x = first + lane;
+      running = first + lane;
+      threadIdx = self().index;
       self().group = group;
       jump(scheduler, self().resume);
     }
   }
-  return lanes_where([&](u32 lane) { return warp[lane].state == kAtBarrier; });
 }
 
-inline void run_block() {
-  for (u32 i = 0; i < kMostThreads; ++i) threads[i].state = i < blockDim.x ? kReady : kDone;
-  for (bool more = true; more && !fault;) {
-    more = false;
-    for (u32 first = 0; first < blockDim.x; first += WF_WARP) more |= run_warp(first);
+inline bool any_thread(u32 size, State state) {
+  for (u32 i = 0; i < size; ++i)
+    if (threads[i].state == state) return true;
+  return false;
+}
+
+// Warps leave fences in an order that looks random, and is the same at each launch.
+inline void run_block(u32 size) {
+  for (u32 i = 0; i < kMostThreads; ++i) threads[i].state = i < size ? kReady : kDone;
+  for (State state = kReady; !fault && any_thread(size, state); state = kAtBarrier) {
+    for (u32 first = 0; first < size; first += WF_WARP) run_warp(first, state);
+    while (fenced && !fault && any_thread(size, kAtFence)) {
+      dice = dice * 1664525 + 1013904223;
+      run_warp((dice >> 16) % size / WF_WARP * WF_WARP, kAtFence);
+    }
   }
 }
 
@@ -147,20 +174,27 @@ __attribute__((noinline)) inline void start_fiber(char* stack) {
 }
 
 // Returns what went wrong, or null.
-inline const char* run_grid(u32 blocks, u32 size, u32 shared_bytes) {
+inline const char* run_grid(WfAxes grid, WfAxes block, u32 shared_bytes) {
   constexpr u32 kGuardBytes = 1024;
+  const u64 area = u64{block.x} * block.y, size = area > kMostThreads ? area : area * block.z;
   if (!size || size > kMostThreads) return "a block has from 1 to 1,024 threads";
   if (shared_bytes > kSharedBytes - kGuardBytes) return "a block asks for too much shared memory";
   char* stacks = static_cast<char*>(malloc(size * kStackBytes));
   if (!stacks) return "there is no memory for the threads' stacks";
   fault = nullptr;
-  gridDim = {blocks, 1, 1};
-  blockDim = {size, 1, 1};
-  for (threadIdx.x = 0; threadIdx.x < size; ++threadIdx.x)
-    start_fiber(stacks + threadIdx.x * kStackBytes);
-  for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) {
+  dice = 0;
+  gridDim = grid;
+  blockDim = block;
+  for (running = 0; running < size; ++running) {
+    self().index = {running % block.x, running / block.x % block.y, u32(running / area)};
+    start_fiber(stacks + running * kStackBytes);
+  }
+  for (u64 at = 0; at < u64{grid.x} * grid.y * grid.z && !fault; ++at) {
+    blockIdx = {u32(at % grid.x), u32(at / grid.x % grid.y), u32(at / grid.x / grid.y)};
     memset(shared, 0xff, shared_bytes + kGuardBytes);
-    run_block();
+    if (u64 bytes = u64(__stop_wf_shared) - u64(__start_wf_shared))
+      memset(__start_wf_shared, 0xff, bytes);
+    run_block(size);
     for (u32 i = 0; i < kGuardBytes; ++i)
       if (shared[shared_bytes + i] != 0xff) fault = "a block wrote past its shared memory";
   }
@@ -168,14 +202,24 @@ inline const char* run_grid(u32 blocks, u32 size, u32 shared_bytes) {
   return fault;
 }
 
-// Each argument is a pointer or an integer, and comes as 64 bits.
+// Each argument comes as 64 bits. A float's are the lower 32.
+template <typename Parameter>
+Parameter argument(u64 word) {
+  return (Parameter)word;
+}
+
+template <>
+inline float argument<float>(u64 word) {
+  return __builtin_bit_cast(float, u32(word));
+}
+
 template <typename... Parameters>
 void call(void (*kernel)(Parameters...)) {
   struct InOrder {  // Braces, unlike a call, evaluate from left to right.
     InOrder(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
   };
   const u64* next = arguments;
-  InOrder{kernel, (Parameters)*next++...};
+  InOrder{kernel, argument<Parameters>(*next++)...};
 }
 
 template <typename... Parameters>
@@ -183,19 +227,43 @@ constexpr u32 arity(void (*)(Parameters...)) {
   return sizeof...(Parameters);
 }
 
+inline const char* launch(void (*kernel)(), u32 parameters, WfAxes grid, WfAxes block,
+                          u32 shared_bytes, const u64* words, u32 count) {
+  if (count != parameters) return "it takes another number of arguments";
+  arguments = words;
+  body = kernel;
+  return run_grid(grid, block, shared_bytes);
+}
+
 }  // namespace wf::shim
 
-#define WF_SHIM_ENTRY(kernel)                                                            \
-  extern "C" __attribute__((visibility("default"))) const char* wf_shim_launch(          \
-      wf::u32 blocks, wf::u32 threads, wf::u32 shared_bytes, const wf::u64* words,       \
-      wf::u32 count) {                                                                   \
-    if (count != wf::shim::arity(kernel)) return "it takes another number of arguments"; \
-    wf::shim::arguments = words;                                                         \
-    wf::shim::body = [] { wf::shim::call(kernel); };                                     \
-    return wf::shim::run_grid(blocks, threads, shared_bytes);                            \
+#define WF_SHIM_LAUNCH_(kernel, ...) \
+  wf::shim::launch([] { wf::shim::call(kernel); }, wf::shim::arity(kernel), __VA_ARGS__)
+
+#define WF_SHIM_ENTRY(kernel)                                                                    \
+  extern "C" __attribute__((visibility("default"))) const char* wf_shim_launch(                  \
+      wf::u32 blocks, wf::u32 threads, wf::u32 shared_bytes, const wf::u64* words,               \
+      wf::u32 count) {                                                                           \
+    return WF_SHIM_LAUNCH_(kernel, {blocks, 1, 1}, {threads, 1, 1}, shared_bytes, words, count); \
+  }
+
+#define WF_SHIM_EXPORT(kernel)                                                             \
+  extern "C" __attribute__((visibility("default"))) const char* wf_shim_launch_##kernel(   \
+      const WfAxes* grid, const WfAxes* block, wf::u32 shared_bytes, const wf::u64* words, \
+      wf::u32 count) {                                                                     \
+    return WF_SHIM_LAUNCH_(kernel, *grid, *block, shared_bytes, words, count);             \
   }
 
 inline void __syncthreads() { wf::shim::pause(wf::shim::kAtBarrier); }
+
+// Memory is always in order here, so a fence is only a place where other warps get a turn.
+inline void __threadfence() {
+  wf::shim::fenced = true;
+  wf::shim::pause(wf::shim::kAtFence);
+}
+
+inline void __threadfence_block() { __threadfence(); }
+inline void __threadfence_system() { __threadfence(); }
 
 // Fibers change only where they pause, so these are atomic as they stand.
 template <typename T>
@@ -245,10 +313,10 @@ void await_copies() {
 
 inline float shuffle_xor(float value, int lanes) {
   const u64* all = shim::exchange(~0ull >> (64 - WF_WARP), __builtin_bit_cast(u32, value));
-  return __builtin_bit_cast(float, u32(all[(threadIdx.x ^ lanes) % WF_WARP]));
+  return __builtin_bit_cast(float, u32(all[(shim::running ^ lanes) % WF_WARP]));
 }
 
-inline u32 own_lane() { return threadIdx.x % WF_WARP; }
+inline u32 own_lane() { return shim::running % WF_WARP; }
 
 inline Lanes active_lanes(u32 line) {
   shim::self().offered = line;
@@ -269,7 +337,7 @@ inline Lanes lanes_with(Lanes active, u64 value) {
 // Only a block's first thread is recorded, so the others are spared the call.
 inline u64 device_time() {
   timespec now = {};
-  if (threadIdx.x == 0) clock_gettime(CLOCK_MONOTONIC, &now);
+  if (shim::running == 0) clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 

@@ -15,6 +15,7 @@ class Limits(NamedTuple):
     block_threads: int
     shared_bytes: int
     warp: int
+    slow: bool = False  # A simulator, which gets few blocks at every size.
 
 
 class Runner(Protocol):
@@ -25,6 +26,9 @@ class Runner(Protocol):
     def allocate(self, size_bytes: int) -> Buffer: ...
 
     def free(self, buffer: Buffer) -> None: ...
+
+    def offset(self, buffer: Buffer, offset_bytes: int) -> Buffer:
+        """A pointer into the buffer, which serves only as a kernel's argument."""
 
     def write(self, buffer: Buffer, offset_bytes: int, values: NDArray[Any]) -> None: ...
 
@@ -38,5 +42,8 @@ class Runner(Protocol):
         block: Triple,
         shared_bytes: int,
         arguments: Sequence[Buffer | Scalar],
-    ) -> None:
-        """Run the `extern "C" __global__` function `entry` of a file that includes nothing."""
+    ) -> int | None:
+        """Run the `extern "C" __global__` function `entry` of a file that includes nothing.
+
+        Gives its cycles, if the device counts them.
+        """
