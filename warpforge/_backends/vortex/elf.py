@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import itertools
+import os
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -14,8 +16,8 @@ if TYPE_CHECKING:
     from elftools.elf.elffile import ELFFile
 
 _MAGIC = b"\x7fELF"
-_ALLOCATED, _THREAD_LOCAL = 0x2, 0x400  # Of a section's flags.
-_COMPRESSED_CODE = 0x1  # Of the file's flags.
+_WRITABLE, _ALLOCATED, _THREAD_LOCAL = 0x1, 0x2, 0x400  # Of a section's flags.
+_COMPRESSED_CODE, _FLOAT_ABI = 0x1, 0x6  # Of the file's flags.
 _MOST_IMAGE_BYTES = 256 << 20
 
 
@@ -86,15 +88,24 @@ def _layout(elf: "ELFFile", label: str, struct: str | None) -> Layout:
     return layout.read(dwarf, elf.elfclass // 8, struct)
 
 
+def _sections(elf: "ELFFile") -> list[Any]:
+    """Those that take room in the device's memory. Zeroed thread-local data takes none."""
+    return [
+        section
+        for section in elf.iter_sections()
+        if section["sh_flags"] & _ALLOCATED and section["sh_size"]
+        if not (section["sh_flags"] & _THREAD_LOCAL and section["sh_type"] == "SHT_NOBITS")
+    ]
+
+
 def _image(elf: "ELFFile", label: str) -> bytes:
     # By sections, since a linker may put the file's own headers at the start of a segment.
-    sections = [s for s in elf.iter_sections() if s["sh_flags"] & _ALLOCATED and s["sh_size"]]
+    sections = _sections(elf)
     stored = [s for s in sections if s["sh_type"] != "SHT_NOBITS"]
-    zeroed = [s for s in sections if s not in stored and not s["sh_flags"] & _THREAD_LOCAL]
     segments = list(elf.iter_segments("PT_LOAD"))
     if not stored or not segments:
         raise _refusal(label, "it has no code to load: give the linked kernel itself")
-    lowest = min(stored + zeroed, key=lambda section: section["sh_addr"])
+    lowest = min(sections, key=lambda section: section["sh_addr"])
     start = lowest["sh_addr"]
     if elf["e_entry"] != start:
         raise _refusal(
@@ -116,7 +127,7 @@ def _image(elf: "ELFFile", label: str) -> bytes:
             raise _refusal(label, f"{section.name} is cut short: build or copy it again")
         flat[at : at + len(data)] = data
     ends = [s["p_vaddr"] + s["p_memsz"] for s in segments]
-    end = max(*ends, *(s["sh_addr"] + s["sh_size"] for s in stored + zeroed))
+    end = max(*ends, *(s["sh_addr"] + s["sh_size"] for s in sections))
     return b"".join([start.to_bytes(8, "little"), end.to_bytes(8, "little"), flat])
 
 
@@ -124,12 +135,13 @@ def _extensions(elf: "ELFFile") -> str:
     section = elf.get_section_by_name(".riscv.attributes")
     found = re.search(rb"rv(?:32|64)([a-z0-9_]+)", section.data()) if section else None
     names = re.findall(r"(?:^|_)([a-z])\d+p\d+", found[1].decode()) if found else []
-    return "".join(names)
+    by_abi = ["", "f", "fd", "fdq"][(elf["e_flags"] & _FLOAT_ABI) >> 1]
+    return "".join(dict.fromkeys([*names, *by_abi]))
 
 
-def _static_shared_bytes(elf: "ELFFile") -> int | None:
+def _symbol(elf: "ELFFile", name: str) -> int | None:
     table: Any = elf.get_section_by_name(".symtab")
-    symbols = table.get_symbol_by_name("__wf_static_shared_bytes") if table else None
+    symbols = table.get_symbol_by_name(name) if table else None
     return int(symbols[0]["st_value"]) if symbols else None
 
 
@@ -161,6 +173,23 @@ def load(content: bytes, label: str, *, struct: str | None = None) -> Program:
             xlen=elf.elfclass,
             layout=_layout(elf, label, struct),
             image=_image(elf, label),
-            static_shared_bytes=_static_shared_bytes(elf),
+            static_shared_bytes=_symbol(elf, "__wf_static_shared_bytes"),
             extensions=_extensions(elf),
+            writable=tuple(
+                (s["sh_addr"], s["sh_size"]) for s in _sections(elf) if s["sh_flags"] & _WRITABLE
+            ),
+            local_bytes=_symbol(elf, "__wf_local_bytes"),
         )
+
+
+def source_line(content: bytes, address: int) -> str | None:
+    """Where the instruction at `address` came from, as "file:line", if the DWARF says."""
+    with contextlib.suppress(VortexError), _opened(content, "") as elf:
+        dwarf = elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        for table in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
+            rows = [entry.state for entry in table.get_entries() if entry.state]
+            for row, following in itertools.pairwise(rows):
+                if row.line and not row.end_sequence and row.address <= address < following.address:
+                    file = table["file_entry"][row.file - (table["version"] < 5)]
+                    return f"{PurePath(os.fsdecode(file.name)).name}:{row.line}"
+    return None

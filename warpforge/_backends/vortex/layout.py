@@ -141,6 +141,11 @@ def _layout(struct: Type) -> Layout:
 
 def read(dwarf: DWARFInfo, pointer_bytes: int, struct: str | None) -> Layout:
     types = Types(dwarf, pointer_bytes)
+    if not any(die.tag.endswith("_type") for die in types.declarations if isinstance(die.tag, str)):
+        raise LayoutError(
+            "its DWARF has no types: compile with -g, and not -g1, -gline-tables-only or "
+            "-gsplit-dwarf"
+        )
     candidates = _by_parameter(types) if struct is None else _by_name(types, struct)
     first, *others = layouts = [_layout(types.of(die)) for die in candidates]
     if any(_shape(other) != _shape(first) for other in others):

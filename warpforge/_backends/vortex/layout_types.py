@@ -56,8 +56,13 @@ def value_of(die: DIE, attribute: str, default: Any = None) -> Any:
 
 
 def follow(die: DIE, attribute: str) -> DIE | None:
-    name = f"DW_AT_{attribute}"
-    return die.get_DIE_from_attribute(name) if name in die.attributes else None
+    if (found := die.attributes.get(f"DW_AT_{attribute}")) is None:
+        return None
+    if found.form == "DW_FORM_ref_sig8":  # pyelftools looks only where DWARF 4 keeps these.
+        for unit in die.dwarfinfo.iter_CUs():
+            if unit.header.get("type_signature") == found.value:
+                return unit.get_DIE_from_refaddr(unit.cu_offset + unit["type_offset"])
+    return die.get_DIE_from_attribute(f"DW_AT_{attribute}")
 
 
 def name_of(die: DIE) -> str:
@@ -151,7 +156,7 @@ class Types:
     @functools.cached_property
     def declarations(self) -> list[DIE]:
         """All that is declared outside a function, in every source file."""
-        units = [*self._dwarf.iter_CUs(), *self._dwarf.iter_TUs()]
+        units: list[Any] = [*self._dwarf.iter_CUs(), *self._dwarf.iter_TUs()]
         return [die for unit in units for die in _declared_in(unit.get_top_DIE())]
 
     def definition(self, record: DIE) -> DIE:

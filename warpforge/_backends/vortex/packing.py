@@ -61,8 +61,8 @@ def _items(value: Any) -> list[Any] | None:
 def _shown(value: object) -> str:
     if isinstance(value, Address):
         return "a device pointer"
-    if hasattr(value, "__array__") and getattr(value, "shape", ()):
-        return f"an array of shape {tuple(value.shape)}"  # type: ignore[attr-defined]
+    if shape := getattr(value, "shape", None):
+        return f"an array of shape {shape}"
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     return reprlib.repr(value)
@@ -76,13 +76,15 @@ def _signature(members: Sequence[Argument]) -> str:
     return ", ".join(f"{member.type.name} {member.name}" for member in members)
 
 
-def _matched(members: Sequence[Argument], values: Any, owner: str) -> list[Any]:
-    """`values` in the order of `members`. `owner` is a sentence's start, such as "it takes"."""
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _matched(members: Sequence[Argument], values: Any, owner: str, noun: str) -> list[Any]:
+    """`values` in the order of `members`."""
     names = [member.name for member in members]
-    noun = "value" if len(names) == 1 else "values"
-    takes = (
-        f"{owner} {len(names)} {noun} ({_signature(members)})" if names else f"{owner} no values"
-    )
+    takes = f"{owner} takes {_counted(len(names), noun)}"
+    takes += f" ({_signature(members)})" if names else ""
     if not isinstance(values, Mapping):
         if (items := _items(values)) is None:
             raise _MisfitError(f"{takes}: give a list, or a dict by name, not {_shown(values)}")
@@ -174,11 +176,11 @@ class _Packer:
             return bytes(value)
         has_bits = any(member.type.kind is Kind.BITS for member in type_.members)
         if isinstance(value, _BYTES) or type_.kind is Kind.OPAQUE or has_bits:
-            raise _misfit(path, type_, value, f"exactly {type_.size} bytes")
+            raise _misfit(path, type_, value, f"exactly {_counted(type_.size, 'byte')}")
         if type_.element:
             items = _items(value)
             if items is None or len(items) != type_.length:
-                raise _misfit(path, type_, value, f"{type_.length} values")
+                raise _misfit(path, type_, value, _counted(type_.length, "value"))
             parts = (self._bytes(type_.element, v, f"{path}[{i}]") for i, v in enumerate(items))
             return b"".join(parts).ljust(type_.size, b"\0")
         members = type_.members
@@ -188,7 +190,7 @@ class _Packer:
             if not members:
                 names = ", ".join(member.name for member in type_.members if member.name)
                 raise _misfit(path, type_, value, f"a dict with one of {names}")
-        values = _matched(members, value, f"argument {path} ({type_.name}) takes")
+        values = _matched(members, value, f"argument {path} ({type_.name})", "value")
         return bytes(self.fill(bytearray(type_.size), members, values, f"{path}."))
 
 
@@ -236,7 +238,11 @@ def pack(
     """The whole struct, with zeros for padding. `values` are the user's arguments alone."""
     packed, arguments = _leading(program, grid, block, shared_bytes), program.layout.arguments
     try:
-        ordered = _matched(arguments, values, "it takes")
+        if isinstance(values, np.ndarray):  # More likely one argument than a list of them.
+            raise _MisfitError(
+                f"its arguments are {_shown(values)}: give a list, or a dict by name"
+            )
+        ordered = _matched(arguments, values, "it", "argument")
         return bytes(_Packer(program.xlen // 8).fill(packed, arguments, ordered, ""))
     except _MisfitError as error:
         raise VortexError(f"{program.name}: {error}", Status.INVALID_VALUE) from None

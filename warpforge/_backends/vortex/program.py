@@ -59,3 +59,5 @@ class Program:
     layout: Layout
     static_shared_bytes: int | None  # Known only if WarpForge built it.
     extensions: str = ""  # The one-letter ones that it was compiled for, if it says: "imaf".
+    writable: tuple[tuple[int, int], ...] = ()  # Address and size of each section of variables.
+    local_bytes: int | None = None  # Of a core's local memory, if WarpForge built it for that.
