@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Event = Any
 Kernel = Any
+Triple = tuple[int, int, int]
 
 
 class AbsentError(WarpForgeError):
@@ -39,6 +40,12 @@ class DeviceFacts(NamedTuple):
 class Footprint(NamedTuple):
     registers: int  # Of one thread.
     blocks_per_unit: int
+
+
+class Geometry(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared_bytes: int  # Dynamic.
 
 
 class Blas(Protocol):
@@ -125,3 +132,14 @@ class Device(Copier, Protocol):
         """Those arguments that `launch.tensor_maps` names come as addresses, and go as maps."""
 
     def blas(self) -> Blas: ...
+
+    def block_limits(self) -> tuple[int, int]:
+        """The most threads, and bytes of shared memory, that any kernel's block may have."""
+
+    def load_source(self, source: str, path: str, entry: str) -> Kernel:
+        """Compile plain HIP-style source, which is no template, and load one of its kernels."""
+
+    def launch_grid(
+        self, kernel: Kernel, entry: str, geometry: Geometry, arguments: Sequence[int], stream: int
+    ) -> None:
+        """Each argument is its bits, as a signed integer."""

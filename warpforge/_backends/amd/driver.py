@@ -11,7 +11,7 @@ from typing import Any
 
 from warpforge import _machine
 from warpforge._backends.amd import hipblas, libraries, runtime
-from warpforge._backends.device import Blas, DeviceFacts, Event, Footprint, Kernel
+from warpforge._backends.device import Blas, DeviceFacts, Event, Footprint, Geometry, Kernel
 from warpforge._backends.driver_calls import KEPT_SHARE, PooledDevice, pointers_to
 from warpforge._backends.templates import amd_chips, hiprtc
 from warpforge._backends.templates.plan import Chip, Launch
@@ -46,6 +46,7 @@ class AmdDevice(PooledDevice):
         self._opening_blas = threading.Lock()
         properties = self._checked("describe the device", self._hip.hipGetDeviceProperties(ordinal))
         self.facts = self._facts(properties)
+        self._block_limits = int(properties.maxThreadsPerBlock), int(properties.sharedMemPerBlock)
         with self:
             self._pool = self._new_pool() if properties.memoryPoolsSupported else None
 
@@ -217,8 +218,11 @@ class AmdDevice(PooledDevice):
         return name
 
     def load(self, launch: Launch) -> Kernel:
-        hip, entry = self._hip, launch.variant.entry
         image = hiprtc.code_object(launch.variant, self.facts.chip.target)
+        return self._load(image, launch.variant.entry)
+
+    def _load(self, image: bytes, entry: str) -> Kernel:
+        hip = self._hip
         module = self._checked(f"load {entry}", hip.hipModuleLoadData(image))
         self._images.append(image)
         return self._checked(f"find {entry}", hip.hipModuleGetFunction(module, entry.encode()))
@@ -254,3 +258,17 @@ class AmdDevice(PooledDevice):
         if isinstance(self._blas, WarpForgeError):
             raise WarpForgeError(str(self._blas))
         return self._blas
+
+    def block_limits(self) -> tuple[int, int]:
+        return self._block_limits
+
+    def load_source(self, source: str, path: str, entry: str) -> Kernel:
+        return self._load(hiprtc.plain_code_object(source, path, self.facts.chip.target), entry)
+
+    def launch_grid(
+        self, kernel: Kernel, entry: str, geometry: Geometry, arguments: Sequence[int], stream: int
+    ) -> None:
+        pointers, _kept = pointers_to(arguments)
+        sizes = (*geometry.grid, *geometry.block, geometry.shared_bytes)
+        answer = self._hip.hipModuleLaunchKernel(kernel, *sizes, stream, pointers, None)
+        self._checked(f"launch {entry}", answer)

@@ -7,7 +7,15 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpforge._backends.device import AbsentError, Blas, DeviceFacts, Event, Footprint, Kernel
+from warpforge._backends.device import (
+    AbsentError,
+    Blas,
+    DeviceFacts,
+    Event,
+    Footprint,
+    Geometry,
+    Kernel,
+)
 from warpforge._backends.driver_calls import KEPT_SHARE, PooledDevice, pointers_to
 from warpforge._backends.nvidia import cublas
 from warpforge._backends.nvidia.tensor_maps import TensorMaps
@@ -74,11 +82,7 @@ class NvidiaDevice(PooledDevice):
         if not 0 <= ordinal < count:
             raise WarpForgeError(f"no NVIDIA device {ordinal}: CUDA sees {count}, numbered from 0")
         device = checked("find the device", cuda.cuDeviceGet(ordinal))
-
-        def attribute(name: str) -> int:
-            key = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(checked(f"read {name}", cuda.cuDeviceGetAttribute(key, device)))
-
+        self._handle, attribute = device, self._attribute
         name = checked("name the device", cuda.cuDeviceGetName(256, device))
         identity = checked("identify the device", cuda.cuDeviceGetUuid(device))
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
@@ -96,6 +100,11 @@ class NvidiaDevice(PooledDevice):
         self._context = checked("open the device", cuda.cuDevicePrimaryCtxRetain(device))
         with self:
             self._pool = self._new_pool()
+
+    def _attribute(self, name: str) -> int:
+        key = getattr(self._cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        answer = self._cuda.cuDeviceGetAttribute(key, self._handle)
+        return int(self._checked(f"read {name}", answer))
 
     def _new_pool(self) -> Any:
         """Our own, as the default pool's settings belong to the program."""
@@ -200,11 +209,15 @@ class NvidiaDevice(PooledDevice):
         nvrtc.check_target(self.facts.chip.target)
         return nvrtc.name_and_version()
 
+    def _load(self, image: bytes, entry: str) -> Kernel:
+        cuda = self._cuda
+        module = self._checked(f"load {entry}", cuda.cuModuleLoadData(image))
+        return self._checked(f"find {entry}", cuda.cuModuleGetFunction(module, entry.encode()))
+
     def load(self, launch: Launch) -> Kernel:
         cuda, entry = self._cuda, launch.variant.entry
         image = nvrtc.cubin(launch.variant, launch.variant.target_on(self.facts.chip.target))
-        module = self._checked(f"load {entry}", cuda.cuModuleLoadData(image))
-        kernel = self._checked(f"find {entry}", cuda.cuModuleGetFunction(module, entry.encode()))
+        kernel = self._load(image, entry)
         if launch.shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
             limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             answer = cuda.cuFuncSetAttribute(kernel, limit, launch.shared_bytes)
@@ -245,3 +258,18 @@ class NvidiaDevice(PooledDevice):
         if self._blas is None:
             self._blas = cublas.Cublas()
         return self._blas
+
+    def block_limits(self) -> tuple[int, int]:
+        threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        return threads, self._attribute("MAX_SHARED_MEMORY_PER_BLOCK")
+
+    def load_source(self, source: str, path: str, entry: str) -> Kernel:
+        return self._load(nvrtc.plain_cubin(source, path, self.facts.chip.target), entry)
+
+    def launch_grid(
+        self, kernel: Kernel, entry: str, geometry: Geometry, arguments: Sequence[int], stream: int
+    ) -> None:
+        pointers, _kept = pointers_to(arguments)
+        grid, block, shared_bytes = geometry
+        answer = self._cuda.cuLaunchKernel(kernel, *grid, *block, shared_bytes, stream, pointers, 0)
+        self._checked(f"launch {entry}", answer)

@@ -132,11 +132,19 @@ def compile_source(
     return compiled
 
 
-def code_object(variant: Variant, target: str) -> bytes:
-    """For a target with no features, such as gfx942: it loads with XNACK or SRAM ECC on or off."""
-    source, macros = variant.source, variant.macros
+def _build(source: str, path: str, macros: Mapping[str, int], target: str, *, bare: bool) -> bytes:
     settings = [os.environ.get(name) for name in _SETTINGS]
     return cache.cached(
-        ["hiprtc", _compiler(), settings, target, source, macros],
-        lambda: compile_source(source, variant.path, macros, target, bare=True).code,
+        ["hiprtc", _compiler(), settings, target, source, macros, bare],
+        lambda: compile_source(source, path, macros, target, bare=bare).code,
     )
+
+
+def code_object(variant: Variant, target: str) -> bytes:
+    """For a target with no features, such as gfx942: it loads with XNACK or SRAM ECC on or off."""
+    return _build(variant.source, variant.path, variant.macros, target, bare=True)
+
+
+def plain_code_object(source: str, path: str, target: str) -> bytes:
+    """With HIP's own header, as a user's kernel has."""
+    return _build(source, path, {}, target, bare=False)

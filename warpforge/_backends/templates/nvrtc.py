@@ -95,11 +95,11 @@ def compile_source(
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _build(variant: Variant, target: str, *, assemble: bool) -> bytes:
-    source, macros = variant.source, variant.macros
-
+def _build(
+    source: str, path: str, macros: Mapping[str, int], target: str, *, assemble: bool
+) -> bytes:
     def make() -> bytes:
-        compiled = compile_source(source, variant.path, macros, target, assemble=assemble)
+        compiled = compile_source(source, path, macros, target, assemble=assemble)
         return compiled.cubin if assemble else compiled.ptx.encode()
 
     return cache.cached(["nvrtc", _library()[1], target, assemble, source, macros], make)
@@ -107,8 +107,12 @@ def _build(variant: Variant, target: str, *, assemble: bool) -> bytes:
 
 def cubin(variant: Variant, target: str) -> bytes:
     """Load this and not the PTX, which a driver older than NVRTC refuses."""
-    return _build(variant, target, assemble=True)
+    return _build(variant.source, variant.path, variant.macros, target, assemble=True)
+
+
+def plain_cubin(source: str, path: str, target: str) -> bytes:
+    return _build(source, path, {}, target, assemble=True)
 
 
 def ptx(variant: Variant, target: str) -> str:
-    return _build(variant, target, assemble=False).decode()
+    return _build(variant.source, variant.path, variant.macros, target, assemble=False).decode()
