@@ -45,6 +45,12 @@ STRUCTS = {
         "struct Aligned { char a; alignas(16) int b; Roomy c; Spaced d; Vector e; Roomy f[2]; };",
         "a b c d e f",
     ),
+    "Vectors": (
+        "struct alignas(8) Two { float x, y; }; struct alignas(16) Four { float x, y, z, w; };"
+        "struct alignas(4) Short { char x; }; struct Rgba { char r, g, b, a; };"
+        "struct Vectors { char z; Four a; int b; Two c[2]; Short d; Rgba e; Two f; char g; };",
+        "z a b c d e f g",
+    ),
     "Packed": (
         "struct __attribute__((packed)) Packed { int a; char b; double c; char d[3]; int* p; };",
         "a b c d p",
@@ -63,7 +69,7 @@ STRUCTS = {
 
 
 def with_truths(types, structs):
-    """A source that also holds each struct's sizeof, then offsetof, sizeof and alignof by member."""
+    """Source that holds each struct's sizeof, then each member's offsetof, sizeof and alignof."""
     lines = [types, "void code() {}"]
     for name, (definition, members) in structs.items():
         figures = [f"sizeof({name})"] + [

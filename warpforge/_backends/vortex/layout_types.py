@@ -140,9 +140,11 @@ def _placed(member: DIE, type_: Type) -> Placed:
     declared = value_of(member, "alignment", 1)
     if (bits := value_of(member, "bit_size")) is None:
         is_empty_base = member.tag == "DW_TAG_inheritance" and not type_.members
-        return Placed(
-            _offset(member), 0 if is_empty_base else type_.size, type_.alignment, declared
-        )
+        size, inmost = 0 if is_empty_base else type_.size, type_
+        while inmost.element:
+            inmost = inmost.element
+        struct_size = inmost.size if inmost.members else 0
+        return Placed(_offset(member), size, type_.alignment, declared, struct_size)
     first = value_of(member, "data_bit_offset", 8 * _offset(member))
     unit = first // 8 // type_.alignment * type_.alignment
     return Placed(unit, -(-(first + bits) // 8) - unit, type_.alignment, declared)
@@ -260,5 +262,5 @@ class Types:
         if any(not 0 <= each.offset <= size - each.size for each in members):
             raise LayoutError(f"its DWARF is damaged: a member lies outside {name}")
         kind = Kind.UNION if die.tag == "DW_TAG_union_type" else Kind.STRUCT
-        alignment = layout_alignment.lowered(max([declared, *alignments]), size)
+        alignment = layout_alignment.of_struct(alignments, placed, size, declared)
         return Type(name, kind, size, alignment, tuple(members))
