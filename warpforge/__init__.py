@@ -21,6 +21,8 @@ if _typing.TYPE_CHECKING:
     from warpforge._backends.choices import Salt, Tier
     from warpforge._backends.interface import Backend
     from warpforge._backends.registry import backend
+    from warpforge._backends.vortex.backend import VortexBackend
+    from warpforge._backends.vortex.errors import VortexError
     from warpforge._campaign.running import run_campaign
     from warpforge._capture.contexts import Context
     from warpforge._capture.hardware.devices import Device, devices
@@ -53,6 +55,8 @@ __all__ = [
     "Subscription",
     "Tier",
     "Trace",
+    "VortexBackend",
+    "VortexError",
     "WarpForgeError",
     "backend",
     "compare",
@@ -75,6 +79,8 @@ _HOMES = {
     "backend": "_backends.registry",
     "Salt": "_backends.choices",
     "Tier": "_backends.choices",
+    "VortexBackend": "_backends.vortex.backend",
+    "VortexError": "_backends.vortex.errors",
     "LogHandler": "_capture.log_handler",
     "SpanProcessor": "_capture.span_processor",
     "Recording": "_capture.recording",

@@ -4,6 +4,7 @@ import functools
 import operator
 import threading
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Literal, overload
 
 from warpforge import _diagnostics, _machine
 from warpforge._backends.amd import runtime as amd_runtime
@@ -17,9 +18,12 @@ from warpforge._backends.launcher import Launcher
 from warpforge._backends.nvidia.driver import NvidiaDevice
 from warpforge._errors import WarpForgeError, warn
 
+if TYPE_CHECKING:
+    from warpforge._backends.vortex.backend import VortexBackend
+
 # Best first. The CPU comes after all of them.
 _GPUS: dict[str, Callable[[int], Device]] = {"nvidia": NvidiaDevice, "amd": AmdDevice}
-NAMES = (*_GPUS, "cpu")
+NAMES = (*_GPUS, "vortex", "cpu")
 _opening = threading.Lock()
 
 
@@ -46,6 +50,14 @@ def _best(device: int, tier: Tier, salt: Salt) -> Backend:
     return backend("cpu", device, tier=tier, salt=salt)
 
 
+@overload
+def backend(
+    name: Literal["vortex"], device: int = ..., *, tier: Tier = ..., salt: Salt = ...
+) -> "VortexBackend": ...
+@overload
+def backend(
+    name: str = ..., device: int = ..., *, tier: Tier = ..., salt: Salt = ...
+) -> Backend: ...
 def backend(
     name: str = "auto",
     device: int = 0,
@@ -55,7 +67,8 @@ def backend(
 ) -> Backend:
     """The backend called `name`, on its device number `device`.
 
-    `auto` is the best one present, and the result's `name` says which that is.
+    `auto` is the best one present, and the result's `name` says which that is. It is never
+    `vortex`, which is usually a simulator.
     """
     mode = checked_mode(tier, salt)
     try:
@@ -68,6 +81,10 @@ def backend(
         return chosen
     if name == "cpu":
         return CpuBackend(device, mode)
+    if name == "vortex":
+        from warpforge._backends.vortex.backend import VortexBackend
+
+        return VortexBackend(device, mode)
     if name not in NAMES:
         raise WarpForgeError(f"no backend {name!r}: there are auto, {', '.join(sorted(NAMES))}")
     with _opening:
@@ -75,8 +92,8 @@ def backend(
 
 
 def survey() -> Iterator[tuple[str, Backend | WarpForgeError]]:
-    """Each backend on its first device, or why there is none."""
-    for name in NAMES:
+    """Each backend on its first device, or why there is none. Vortex has a check of its own."""
+    for name in (*_GPUS, "cpu"):
         found: Backend | WarpForgeError
         try:
             found = backend(name)
