@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from warpforge._backends.choices import Salt, Tier
-from warpforge._cli import kernel_args
+from warpforge._cli import kernel_args, kernel_build
 from warpforge._cli.terminal import printable
 from warpforge._errors import WarpForgeError
 
@@ -224,3 +224,4 @@ def show(
 
 
 app.command()(kernel_args.args)
+app.command()(kernel_build.build)
