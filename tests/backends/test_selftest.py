@@ -15,7 +15,7 @@ from warpforge._backends.device import AbsentError
 from warpforge._backends.selftest import Size
 from warpforge._backends.templates import half_plan, plan, salt_buffer
 from warpforge._backends.templates.plan import Chip
-from warpforge._cli import selftest_parts
+from warpforge._cli import selftest_parts, selftest_process
 
 
 def test_an_amd_gpu_is_described_and_checked(hip):
@@ -44,7 +44,8 @@ def test_a_crash_loses_only_its_own_part(hip, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(selftest_parts, "find_tool", lambda name: None)
     tiers = [warpforge.Tier.PRODUCTION, warpforge.Tier.CORRECTNESS]
     parts = selftest_parts.GpuParts("amd", 0, Size.TINY, verbose=True)
-    blas, crash = (line for line in parts.lines(tiers, required=True) if line.mark)
+    assert not any(line.mark for line in parts.describe(required=True))
+    blas, crash = parts.checks(tiers)
     assert (blas.mark, crash.mark) == ("FAIL", "FAIL")
     assert "PRODUCTION: Tier.PRODUCTION cannot run on gfx942" in blas.text
     assert "CORRECTNESS: its process ended with SIGABRT, at: " in crash.text
@@ -62,15 +63,14 @@ def test_a_missing_hipblas_fails_only_if_its_tier_was_asked_for(monkeypatch):
         if tier == "production":
             with pytest.raises(AbsentError) as raised:
                 hipblas.version()
-            return selftest_parts._Answer({"error": str(raised.value), "absent": True}, 0, [])
-        return selftest_parts._Answer({"name": "MI300X", "ticks": 1, "done": True}, 0, [])
+            return selftest_process.Answer({"error": str(raised.value), "absent": True}, 0, [])
+        return selftest_process.Answer({"done": True}, 0, [])
 
     monkeypatch.setattr(hipblas.libraries, "load", lambda name: ctypes.CDLL("/none/libhipblas.so"))
-    monkeypatch.setattr(selftest_parts, "_amd_facts", dict)
     monkeypatch.setattr(selftest_parts.GpuParts, "_ask", ask)
     parts = selftest_parts.GpuParts("amd", 0, Size.TINY)
     for tiers, mark in (([], "skip"), ([Tier.PRODUCTION], "FAIL")):
-        line = next(parts.lines(tiers, required=True))
+        line = next(parts.checks(tiers))
         assert line.mark == mark
         assert "PRODUCTION: hipBLAS was not found: install ROCm's hipblas and rocblas" in line.text
     monkeypatch.setattr(hipblas.libraries, "load", lambda name: ctypes.CDLL("librocblas.so.0"))
@@ -82,7 +82,7 @@ def test_a_missing_hipblas_fails_only_if_its_tier_was_asked_for(monkeypatch):
 
 
 def test_a_part_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(selftest_parts, "_SILENCE_S", 0.01)
+    monkeypatch.setattr(selftest_process, "_SILENCE_S", 0.01)
     never = [sys.executable, "-S", "-c", "import signal; signal.pause()"]
     answer = selftest_parts.GpuParts("amd", 0, Size.TINY)._ask("describe", never)
     assert answer.failure("amd").text == "amd: its process hung, at: starting"

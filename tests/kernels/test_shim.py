@@ -89,3 +89,25 @@ def test_no_compiler_is_an_error_with_a_remedy(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(WarpForgeError, match=r"no-such-compiler.*install one"):
         shim.Kernel(SOURCE, "scenes", {})
+
+
+def test_plain_hip_runs_in_three_dimensions_with_both_kinds_of_shared_memory():
+    source = """
+    __global__ void plain(float* out, float scale, long long shift) {
+      __shared__ float fixed[2];
+      extern __shared__ unsigned char sized[];
+      float* own = out + 3 * (blockIdx.z * blockDim.y + threadIdx.y);
+      own[0] = fixed[threadIdx.y];
+      own[1] = sized[threadIdx.y];
+      fixed[threadIdx.y] = scale * (blockIdx.z + 1);
+      sized[threadIdx.y] = shift + threadIdx.y;
+      __threadfence();
+      __syncthreads();
+      own[2] = fixed[1 - threadIdx.y] + sized[1 - threadIdx.y];
+    }"""
+    module, out = shim.Module(source, ["plain"]), placed(np.zeros(12))
+    module.launch("plain", (1, 1, 2), (1, 2, 1), 2, [out, 0.25, np.int64(-246)])
+    expected = [[np.nan, 255, total] for total in (11.25, 10.25, 11.5, 10.5)]
+    np.testing.assert_array_equal(out.reshape(4, 3), expected)
+    with pytest.raises(WarpForgeError, match="plain failed on the CPU shim: a block has from 1"):
+        module.launch("plain", (1, 1, 1), (1 << 16, 1 << 16, 1), 2, [out, 0.25, 0])

@@ -156,6 +156,12 @@ def cases(size: Size) -> Iterator[Case]:
             yield from _cases_of(values, _ARRAYS + _LARGE_ARRAYS, _PRODUCTS + _LARGE_PRODUCTS)
 
 
+def _cases_for_vortex() -> Iterator[Case]:
+    """Its simulator runs some 100,000 cycles in a second."""
+    yield from _cases_of("random", [(0,), (9, 7)], [(3, 0, 2), (5, 7, 3)])
+    yield from _cases_of("NaN", [(5,)], [(2, 3, 2)])
+
+
 class _Shifted:
     """A vector as another library would lend a slice of it."""
 
@@ -206,14 +212,16 @@ def examine(
 ) -> list[Outcome]:
     """Within a tier, salt must also leave every bit of each result as it was.
 
-    The CPU has one way to compute, and is checked against float64.
+    The CPU has one way to compute, and is checked against float64. Vortex has no salt or size.
     """
     is_cpu = backend.name == "cpu"
     modes = MODES[:1] if is_cpu else [mode for mode in MODES if mode.tier in tiers]
+    if is_vortex := backend.name == "vortex":
+        modes = [mode for mode in modes if mode.salt is Salt.NONE]
     expect = reference.in_double if is_cpu else reference.compute
     failures: dict[Mode, list[str]] = {mode: [] for mode in modes}
     counts = dict.fromkeys(modes, 0)
-    for case in cases(size):
+    for case in _cases_for_vortex() if is_vortex else cases(size):
         long_dot = case.problem.operation == "dot" and case.problem.shape[0] > _LONGEST_NAIVE_DOT
         expected, allowed = expect(case.problem, case.arrays), reference.EXACT
         if case.values != "whole":

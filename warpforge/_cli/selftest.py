@@ -11,20 +11,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warpforge._cli.terminal import console, counted, plain
+from warpforge._cli.terminal import console, plain
 from warpforge._errors import WarpForgeError
 
 if TYPE_CHECKING:
+    from warpforge._backends.choices import Tier
     from warpforge._backends.selftest import Size
-    from warpforge._cli.selftest_parts import Line
+    from warpforge._cli.selftest_process import Line
 
-_FAILURES_SHOWN = 5
+_FAILURES_SHOWN = 8  # So that each pattern of divergence can be named.
 _STYLES = {"ok": "green", "skip": "yellow", "FAIL": "red", "": ""}
 
 
 class BackendName(enum.StrEnum):
     nvidia = "nvidia"
     amd = "amd"
+    vortex = "vortex"
     cpu = "cpu"
 
 
@@ -49,13 +51,40 @@ def _setting() -> str:
 def _cpu_lines(size: "Size") -> Iterator["Line"]:
     from warpforge._backends.registry import backend
     from warpforge._backends.selftest import examine
-    from warpforge._cli.selftest_parts import Line
+    from warpforge._cli.selftest_process import tally
 
     cpu = backend("cpu")
     for _, cases, failures in examine(cpu, size):
         subject = f"cpu ({cpu.device_name}), the reference, against float64"
-        passed = f"{cases - len(failures)} of {counted(cases, 'case')}"
-        yield Line("FAIL" if failures else "ok", f"{subject}: {passed}", failures)
+        yield tally(subject, cases, failures)
+
+
+def _lines(
+    name: str,
+    device: int,
+    size: "Size",
+    tiers: list["Tier"],
+    *,
+    only_suite: bool,
+    required: bool,
+    verbose: bool,
+) -> Iterator["Line"]:
+    from warpforge._cli.selftest_conformance import Conformance
+    from warpforge._cli.selftest_parts import GpuParts
+    from warpforge._cli.selftest_vortex import VortexParts
+
+    if name == "cpu":
+        yield from () if only_suite else _cpu_lines(size)
+        required &= only_suite  # The `cpu` backend itself needs no compiler.
+    else:
+        kind = VortexParts if name == "vortex" else GpuParts
+        parts = kind(name, device, size, verbose=verbose)
+        yield from parts.describe(required=required)
+        if not parts.usable:
+            return
+        yield from () if only_suite else parts.checks(tiers)
+    if not tiers:
+        yield from Conformance(name, device, size, verbose=verbose).lines(required=required)
 
 
 def _without_home(text: str) -> str:
@@ -73,8 +102,12 @@ def selftest(
         typer.Option("--backend", help="Only this one, which must be present. Can be repeated."),
     ] = None,
     tiers: Annotated[
-        list[TierName] | None, typer.Option("--tier", help="Only this one. Can be repeated.")
+        list[TierName] | None,
+        typer.Option("--tier", help="Only this one, and no conformance suite. Can be repeated."),
     ] = None,
+    conformance: Annotated[
+        bool, typer.Option("--conformance", help="Only the suite of HIP-style kernels.")
+    ] = False,
     device: Annotated[int, typer.Option(metavar="N", help="Which GPU.")] = 0,
     verbose: Annotated[
         bool,
@@ -83,15 +116,17 @@ def selftest(
 ) -> None:
     """Check every backend, tier and salt level against the CPU, and that each GPU is recorded.
 
+    One conformance suite of HIP-style kernels runs on each GPU, on Vortex and on the CPU.
     What it prints is fit for a bug report.
     Exits with 1 if a result is wrong, or if a GPU is present and cannot be used.
     """
     from warpforge._backends.choices import Tier
     from warpforge._backends.selftest import Size
-    from warpforge._cli.selftest_parts import GpuParts
 
     if quick and tiny:
         raise WarpForgeError("--quick and --tiny are two sizes: give one")
+    if conformance and tiers:
+        raise WarpForgeError("--conformance runs a suite that is in no tier: leave out --tier")
     size = Size.TINY if tiny else Size.QUICK if quick else Size.FULL
     chosen = [Tier(name.value) for name in TierName if name in (tiers or ())]
     out, marks = console(), collections.Counter[str]()
@@ -101,9 +136,8 @@ def selftest(
 
     show("", _setting())
     for name in dict.fromkeys(backends or BackendName):
-        gpu = GpuParts(name.value, device, size, verbose=verbose)
-        parts = gpu.lines(chosen, required=bool(backends))
-        for mark, text, details in _cpu_lines(size) if name is BackendName.cpu else parts:
+        how = {"only_suite": conformance, "required": bool(backends), "verbose": verbose}
+        for mark, text, details in _lines(name.value, device, size, chosen, **how):
             marks[mark] += 1
             show(mark, text)
             for detail in details[:_FAILURES_SHOWN]:

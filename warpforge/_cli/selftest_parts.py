@@ -1,75 +1,31 @@
 """The parts of `warpforge selftest` for one GPU. Each runs apart, so that a crash loses only it."""
 
 import contextlib
-import json
 import os
-import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from typing import IO, Any, NamedTuple
 
-from warpforge import _machine
 from warpforge._backends import selftest_recording
 from warpforge._backends.choices import Tier
 from warpforge._backends.selftest import Size
 from warpforge._backends.selftest_recording import Query, Workload
-from warpforge._cli import selftest_worker
-from warpforge._cli.arguments import open_trace
-from warpforge._cli.terminal import counted, printable
-from warpforge._errors import WarpForgeError
+from warpforge._cli.selftest_process import (
+    Examiner,
+    Line,
+    already_recorded,
+    judge_trace,
+    scratch_trace,
+    tally,
+)
+from warpforge._cli.terminal import counted
 from warpforge._importers.tools import find_tool
 from warpforge._profilers import drivers
-from warpforge._profilers.recording.rehearsal import ending
 
-_SILENCE_S = 600  # After so long without a word, a part is taken to hang.
-_GRACE_S = 10
-_LINES_KEPT = 3
 _REFUSED = 2
 _NO_COLLECTOR = ("gpu_unobserved", "no_collector", "cupti_conflict")
 _NO_COUNTERS = ("counters_forbidden", "counters_busy", "counters_unavailable")
 _SERVICES = {"--counters=balanced": "counters", "--pc-sampling": "pc_samples"}
-
-
-class Line(NamedTuple):
-    mark: str  # ok, skip or FAIL; or none, for a fact.
-    text: str
-    details: Sequence[str] = ()
-
-
-class _Answer(NamedTuple):
-    told: dict[str, Any]
-    status: int | None  # None if it hung.
-    said: list[str]  # The end of its standard error.
-
-    def failure(self, subject: str) -> Line | None:
-        if "error" in self.told:
-            return Line("FAIL", f"{subject}: {self.told['error']}")
-        if self.status == 0 and "done" in self.told:
-            return None
-        how = "hung" if self.status is None else f"ended with {ending(self.status)}"
-        doing = self.told.get("doing", "starting")
-        return Line("FAIL", f"{subject}: its process {how}, at: {doing}", self.said)
-
-
-def _wait(process: "subprocess.Popen[bytes]", output: IO[bytes]) -> int | None:
-    heard = -1
-    try:
-        while heard < (heard := os.fstat(output.fileno()).st_size):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(_SILENCE_S)
-        return None
-    finally:
-        for number in (signal.SIGTERM, signal.SIGKILL):  # `run` passes the first one on.
-            process.send_signal(number)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_S)
-
-
-def _lines(file: IO[bytes]) -> list[str]:
-    file.seek(0)
-    return [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
 
 
 def _losses(query: Query, reasons: tuple[str, ...]) -> list[str]:
@@ -77,41 +33,19 @@ def _losses(query: Query, reasons: tuple[str, ...]) -> list[str]:
     return [loss["detail"] or loss["reason"] for loss in found]
 
 
-class GpuParts:
+class GpuParts(Examiner):
     def __init__(self, backend: str, device: int, size: Size, *, verbose: bool = False) -> None:
-        self._backend, self._device, self._size, self._verbose = backend, device, size, verbose
+        super().__init__(backend, device, size, verbose=verbose)
         self._working: set[Tier] = set()
-        self._name, self._has_timer = "", False
-
-    def _ask(self, part: str, launcher: Sequence[str] = (), **job: object) -> _Answer:
-        job |= {"part": part, "backend": self._backend, "device": self._device, "size": self._size}
-        command = [*launcher, sys.executable, "-m", selftest_worker.__name__, json.dumps(job)]
-        variables = dict(os.environ)
-        if part == "record":
-            variables[_machine.VENDOR_VARIABLE] = self._backend
-        told: dict[str, Any] = {}
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=variables
-            )
-            status = _wait(process, output)
-            for line in _lines(output):
-                if line.startswith(selftest_worker.MARK):
-                    with contextlib.suppress(ValueError):  # Cut short by its end.
-                        told |= json.loads(line.removeprefix(selftest_worker.MARK))
-            said = _lines(errors)
-        for line in said if self._verbose else ():
-            print(printable(line), file=sys.stderr)
-        return _Answer(told, status, said[-_LINES_KEPT:])
+        self._name, self._has_timer, self.usable = "", False, False
 
     def _tier(self, tier: Tier, required: bool) -> Iterator[Line]:
         answer = self._ask("tier", tier=tier.value)
         subject = f"{self._backend} ({self._name}), {tier.name}"
         for salt, cases, failures in answer.told.get("outcomes", ()):
-            passed = f"{cases - len(failures)} of {counted(cases, 'case')}"
-            yield Line("FAIL" if failures else "ok", f"{subject}, salt {salt}: {passed}", failures)
-        if answer.told.get("absent") and not required:
-            yield Line("skip", f"{subject}: {answer.told['error']}")
+            yield tally(f"{subject}, salt {salt}", cases, failures)
+        if skipped := answer.excuse(subject, required=required):
+            yield skipped
         elif failure := answer.failure(subject):
             yield failure
         else:
@@ -146,25 +80,24 @@ class GpuParts:
         if sampled and self._size is Size.TINY:
             return Line("skip", f"{subject}: tiny kernels are too short to be sampled")
         workload = Workload(self._size, Tier.PRODUCTION in self._working, sampled)
-        with tempfile.TemporaryDirectory(prefix="warpforge-", ignore_cleanup_errors=True) as parent:
-            folder = os.path.join(parent, "trace")
+        with scratch_trace() as folder:
             run = [sys.executable, "-m", "warpforge", "run", "-o", folder, *(flags or ()), "--"]
             job = {"folder": folder, "library": workload.library, "sampled": sampled}
             answer = self._ask("record", () if flags is None else run, **job)
             if flags and answer.status == _REFUSED and not answer.told:
                 why = "".join(answer.said[-1:]).removeprefix("warpforge: ")
                 return Line("skip", f"{subject}: {why}")
-            if failure := answer.failure(subject):
-                return failure
-            try:
-                with open_trace(folder) as trace:
-                    return self._verdict(
-                        subject, lambda text: trace.sql(text).to_pylist(), workload, flags
-                    )
-            except (WarpForgeError, OSError) as error:
-                return Line("FAIL", f"{subject}: its trace cannot be read: {error}", answer.said)
+            return judge_trace(
+                subject,
+                answer,
+                folder,
+                lambda query: self._verdict(subject, query, workload, flags),
+            )
 
     def _recordings(self) -> Iterator[Line]:
+        if skipped := already_recorded(f"recording on {self._backend}"):
+            yield skipped
+            return
         yield self._recording(None)
         if self._backend == "amd" and not find_tool("rocprofv3"):
             yield Line("skip", f"run on amd: {drivers.missing('rocprofv3')}")
@@ -173,14 +106,11 @@ class GpuParts:
         if plain.mark == "ok":
             yield from (self._recording([flag]) for flag in _SERVICES)
 
-    def lines(self, tiers: Collection[Tier], *, required: bool) -> Iterator[Line]:
-        """If it is not `required`, a GPU that the machine does not have is no failure.
-
-        With no `tiers` it checks all, and a BLAS that is not installed is no failure either.
-        """
+    def describe(self, *, required: bool) -> Iterator[Line]:
+        """If it is not `required`, a GPU that the machine does not have is no failure."""
         answer = self._ask("describe")
-        if answer.told.get("absent") and not required:
-            yield Line("skip", f"{self._backend}: {answer.told['error']}")
+        if skipped := answer.excuse(self._backend, required=required):
+            yield skipped
             return
         facts = answer.told.get("facts", {})
         if self._backend == "amd" and "name" in answer.told:
@@ -191,6 +121,10 @@ class GpuParts:
         if "name" not in answer.told:
             return
         self._name, self._has_timer = answer.told["name"], answer.told["ticks"] > 0
+        self.usable = True
+
+    def checks(self, tiers: Collection[Tier]) -> Iterator[Line]:
+        """With no `tiers` it checks all, and a BLAS that is not installed is no failure."""
         for tier in tiers or Tier:
             yield from self._tier(tier, required=bool(tiers))
         if Tier.OPTIMIZED_OBSERVABLE in self._working:

@@ -4,6 +4,7 @@ Its argument is a JSON object. It answers in lines of JSON, each after `MARK`, a
 library may print too.
 """
 
+import contextlib
 import json
 import sys
 from typing import Any
@@ -13,10 +14,13 @@ import numpy as np
 import warpforge
 from warpforge._backends import selftest
 from warpforge._backends.choices import Tier
+from warpforge._backends.conformance import on_gpu, on_shim, suite
+from warpforge._backends.conformance.runner import Runner
 from warpforge._backends.device import AbsentError
 from warpforge._backends.gpu import GpuBackend
-from warpforge._backends.interface import Mode
+from warpforge._backends.interface import Backend, Mode
 from warpforge._backends.selftest_recording import Workload
+from warpforge._backends.templates import shim
 from warpforge._errors import WarpForgeError
 
 MARK = "warpforge-selftest "
@@ -26,7 +30,14 @@ def _tell(**message: Any) -> None:
     print(f"\n{MARK}{json.dumps(message)}", flush=True)
 
 
-def _examine(backend: GpuBackend, size: selftest.Size, tier: Tier) -> None:
+def message_in(line: str) -> dict[str, Any] | None:
+    if line.startswith(MARK):
+        with contextlib.suppress(ValueError):  # A library wrote into the middle of it.
+            return dict(json.loads(line.removeprefix(MARK)))
+    return None
+
+
+def _examine(backend: Backend, size: selftest.Size, tier: Tier) -> None:
     def starting(mode: Mode, case: selftest.Case) -> None:
         _tell(doing=f"{case}, salt {mode.salt.name}")
 
@@ -36,8 +47,42 @@ def _examine(backend: GpuBackend, size: selftest.Size, tier: Tier) -> None:
     _tell(outcomes=[(mode.salt.name, cases, failures) for mode, cases, failures in outcomes])
 
 
-def _work(job: dict[str, Any]) -> None:
-    tier, size = Tier(job.get("tier", Tier.OPTIMIZED_OBSERVABLE)), selftest.Size(job["size"])
+def _conform(runner: Runner, size: selftest.Size, first: int) -> None:
+    for index, part in enumerate(suite.PARTS[first:], first):
+        _tell(begun=index, doing=part.name)
+        with warpforge.span(part.name):
+            outcome = suite.run(part, runner, size)
+        _tell(outcome=outcome)
+        if outcome.faulted:
+            return
+
+
+def _work_on_shim(job: dict[str, Any], size: selftest.Size) -> None:
+    _tell(doing="compiling", compiler=shim.compiler()[1].partition("\n")[0])
+    _conform(on_shim.ShimRunner(on_shim.source()), size, job["first"])
+
+
+def _work_on_vortex(job: dict[str, Any], size: selftest.Size, tier: Tier) -> None:
+    from warpforge._backends import selftest_vortex
+    from warpforge._backends.conformance.on_vortex import VortexRunner
+
+    backend = selftest_vortex.opened(job["device"], tier)
+    match job["part"]:
+        case "describe":
+            for subject, fact in selftest_vortex.describe(backend):
+                _tell(fact=f"{subject}: {fact}")
+        case "tier":
+            with warpforge.span("operations"):
+                _examine(backend, size, tier)
+        case "record":
+            _tell(doing="recording")
+            with warpforge.trace(job["folder"]):
+                _tell(launched=selftest_vortex.workload(backend, warpforge.span))
+        case "conformance":
+            _conform(VortexRunner(backend), size, job["first"])
+
+
+def _work_on_gpu(job: dict[str, Any], size: selftest.Size, tier: Tier) -> None:
     backend = warpforge.backend(job["backend"], job["device"], tier=tier)
     assert isinstance(backend, GpuBackend)
     match job["part"]:
@@ -50,6 +95,18 @@ def _work(job: dict[str, Any]) -> None:
             _tell(doing="recording")
             with warpforge.trace(job["folder"]):
                 Workload(size, job["library"], job["sampled"]).run(backend, warpforge.span)
+        case "conformance":
+            _conform(on_gpu.runner(backend), size, job["first"])
+
+
+def _work(job: dict[str, Any]) -> None:
+    tier, size = Tier(job.get("tier", Tier.OPTIMIZED_OBSERVABLE)), selftest.Size(job["size"])
+    if job["backend"] == "cpu":
+        _work_on_shim(job, size)
+    elif job["backend"] == "vortex":
+        _work_on_vortex(job, size, tier)
+    else:
+        _work_on_gpu(job, size, tier)
 
 
 def main() -> None:
@@ -57,7 +114,7 @@ def main() -> None:
     try:
         _work(json.loads(sys.argv[1]))
     except WarpForgeError as error:
-        _tell(error=str(error), absent=isinstance(error, AbsentError))
+        _tell(error=str(error), absent=isinstance(error, AbsentError | shim.NoCompilerError))
     _tell(doing="exiting", done=True)
 
 

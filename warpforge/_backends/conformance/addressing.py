@@ -69,7 +69,7 @@ def indirect(bench: Bench) -> None:
         chasing = nodes, bench.input("places", places), digests, ends, hops, n
         bench.launch_over("indirect_chase", n, bench.shapes.ragged_block, *chasing)
         held, digest = values[inner[outer]], np.zeros(n, np.uint32)
-        at = places.argsort()  # The node at which the walk for each place starts.
+        at = places.argsort().astype(np.int32)  # The node at which the walk for each place starts.
         for _ in range(hops):
             digest, at = np.uint32(31) * digest + held[at], successors[at]
         bench.expect(digests, digest)

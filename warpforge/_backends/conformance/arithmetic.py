@@ -142,7 +142,8 @@ def fused(a: Floats, b: Floats, c: Any) -> Floats:
     share = total - product
     lost = (product - (total - share)) + (c - share)
     move = (lost != 0) & (total.view(np.uint64) % 2 == 0)
-    return np.where(move, np.nextafter(total, np.copysign(np.inf, lost)), total).astype(np.float32)
+    neighbour = np.nextafter(total, np.copysign(np.inf, lost))
+    return np.asarray(np.where(move, neighbour, total), np.float32)
 
 
 def fma_chain(bench: Bench) -> None:

@@ -91,7 +91,7 @@ def _values(bench: Bench, count: int) -> NDArray[np.uint32]:
     """The first warp agrees. After it the lowest four bits, which pick paths, take every value."""
     warp = min(bench.shapes.limits.warp, bench.shapes.block)
     count = max(count, warp + 17)
-    values = bench.random.integers(0, 1 << 28, count, np.uint32) << 4
+    values: NDArray[np.uint32] = bench.random.integers(0, 1 << 28, count, np.uint32) << 4
     values[warp:] |= (bench.random.permutation(count - warp) % 16).astype(np.uint32)
     values[:warp] = values[0] | 7
     return values

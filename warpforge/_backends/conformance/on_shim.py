@@ -42,7 +42,8 @@ class ShimRunner:
         buffer[offset_bytes : offset_bytes + values.nbytes] = values.ravel().view(np.uint8)
 
     def read(self, into: NDArray[Any], buffer: Bytes, offset_bytes: int) -> None:
-        into.flat = buffer[offset_bytes : offset_bytes + into.nbytes].view(into.dtype)
+        content = buffer[offset_bytes : offset_bytes + into.nbytes]
+        into[...] = content.view(into.dtype).reshape(into.shape)
 
     def launch(
         self,
