@@ -65,7 +65,8 @@ def formulas() -> Iterator[str]:
     yield "### Metrics"
     meanings = ((f"`{name}`", metric.unit, metric.meaning) for name, metric in METRICS.items())
     yield table(["Metric", "Unit", "Meaning"], meanings)
-    titles = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", None: "Any vendor"}
+    titles = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "vortex": "Vortex"}
+    titles = {**titles, None: "Any vendor"}
     for vendor, title in titles.items():
         yield f"### {title}"
         rows = (

@@ -1,5 +1,6 @@
 -- One row for each kernel name: its totals as they were seen, and scaled by `coverage` over the gaps
--- between sampled windows. Without sampling the two are equal. Times leave out `counted_launches`.
+-- between sampled windows. Without sampling the two are equal. Times leave out `counted_launches`
+-- and simulated kernels.
 -- Columns: `name`, `short_name`, `backend`, `count`, `total_ns`, `estimated_count`, `estimated_ns`,
 -- `is_estimate` (whether any of it was scaled).
 
@@ -10,13 +11,13 @@ with seen as (
         short_name,
         backend,
         count(*) as launches,
-        sum(if(is_counted, null, duration_ns)) as time_ns
+        sum(if(is_counted or timing = 'simulated', null, duration_ns)) as time_ns
     from (select *, kernel_id in (select kernel_id from counted_launches) as is_counted from kernels)
     group by process_id, name, short_name, backend
 ),
 weighed as (
-    -- The CPU backend's kernels do not come by way of windows.
-    select *, if(backend = 'cpu', 1, coalesce(scale, 1)) as weight
+    -- The CPU's and Vortex's kernels do not come by way of windows.
+    select *, if(backend in ('cpu', 'vortex'), 1, coalesce(scale, 1)) as weight
     from seen left join (select process_id, scale from coverage) using (process_id)
 )
 select

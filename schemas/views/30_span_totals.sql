@@ -1,6 +1,6 @@
 -- One row for each span name. The work of a span includes that of the spans inside it.
 -- Columns: `name`, `spans`, `open_spans`, `host_ns` (of those that ended, less `replay_ns`),
--- `kernels`, `gpu_ns` (the summed time of kernels and copies on a GPU; null if there were none),
+-- `kernels`, `gpu_ns` (the summed time of kernels and copies on a GPU that is not simulated; null if there were none),
 -- `counted` (kernels that are `counted_launches`, and so not in `gpu_ns`), `replay_ns` (for which
 -- those held up the spans that ended). Work is as it was seen: with gaps, see `span_estimates`.
 
@@ -8,12 +8,14 @@ with recursive own as (
     select
         kernels.span_id,
         count(*) as kernels,
-        sum(duration_ns) filter (backend <> 'cpu' and counted.kernel_id is null) as gpu_ns,
+        sum(duration_ns) filter (
+            backend <> 'cpu' and timing is distinct from 'simulated' and counted.kernel_id is null
+        ) as gpu_ns,
         count(counted.kernel_id) as counted
     from kernels left join counted_launches as counted using (kernel_id)
     group by kernels.span_id
     union all
-    select span_id, 0, sum(duration_ns), 0 from copies group by span_id
+    select span_id, 0, sum(duration_ns), 0 from copies where copy_timing is distinct from 'simulated' group by span_id
 ),
 ancestors as (
     select span_id, parent_id, name from spans where span_id in (select span_id from own)

@@ -12,11 +12,12 @@ with recursive own as materialized (
         sum(launches * if(is_cpu, 1, coalesce(scale, 1))) as scaled_launches,
         sum(time_ns * coalesce(scale, 1)) as scaled_ns
     from (
-        select span_id, process_id, backend = 'cpu' as is_cpu, 1 as launches,
+        select span_id, process_id, backend = 'cpu' or timing is not distinct from 'simulated' as is_cpu, 1 as launches,
             if(is_cpu or kernel_id in (select kernel_id from counted_launches), null, duration_ns) as time_ns
         from kernels
         union all
         select span_id, process_id, false, 0, duration_ns from copies
+        where copy_timing is distinct from 'simulated'
     )
     left join coverage using (process_id)
     group by span_id

@@ -6,7 +6,7 @@
 -- Columns: `kernel_id`, `name`, `operation_id`, `salt`, `raw_ns`, `corrected_ns`,
 -- `corrected_low_ns`, `corrected_high_ns`, `salt_cost`, `salt_cost_low`, `salt_cost_high`,
 -- `registers`, `unsalted_registers`, `occupancy`, `unsalted_occupancy`, `counted` (whether it is
--- one of `counted_launches`, whose times statistics should leave out).
+-- one of `counted_launches`, whose times statistics should leave out). A simulated kernel has none.
 
 with latest as (
     select distinct on (kernel_name, tier, salt, shape, chip, build) * replace (coalesce(build, '') as build)
@@ -41,7 +41,7 @@ select
     name,
     operation_id,
     salt,
-    duration_ns as raw_ns,
+    if(timing = 'simulated', null, duration_ns) as raw_ns,
     case when corrects then try_cast(duration_ns / (1 + cost) as bigint) end as corrected_ns,
     case when corrects then try_cast(duration_ns / (1 + cost_high) as bigint) end
         as corrected_low_ns,

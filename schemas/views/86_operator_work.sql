@@ -19,6 +19,7 @@ runs as (
         if(count(duration_ns) = count(*), try_cast(sum(duration_ns) as bigint), null) as gpu_ns
     from kernels left join graph_captures using (process_id, graph_node_id)
     where coalesce(capture_span_id, span_id) in (select operator_span_id from counted)
+        and timing is distinct from 'simulated'
     group by all
 )
 select

@@ -13,7 +13,7 @@ with transfers as (
             as is_pageable,
         max(start_ns + duration_ns) as end_ns
     from copies
-    where direction in ('host_to_device', 'device_to_host')
+    where direction in ('host_to_device', 'device_to_host') and copy_timing is distinct from 'simulated'
     group by correlation_id
 )
 select

@@ -8,7 +8,7 @@ with timed as (
     select device, start_ns, start_ns + duration_ns as end_ns,
         name in (select name from kernel_classes where class = 'communication') is true as communicates
     from kernels anti join counted_launches using (kernel_id)
-    where backend <> 'cpu' and start_ns is not null
+    where backend <> 'cpu' and timing is distinct from 'simulated' and start_ns is not null
 ),
 ordered as (
     select

@@ -70,7 +70,7 @@ placed as materialized (
         if(launch_ns - bounds.start_ns < bounds.duration_ns, step, null) as step
     from (
         select kernel_id, process_id, device, start_ns, duration_ns, coalesce(call_ns, start_ns) as launch_ns
-        from (from kernels where process_id in (from users) and backend <> 'cpu' and start_ns is not null)
+        from (from kernels where process_id in (from users) and backend <> 'cpu' and timing is distinct from 'simulated' and start_ns is not null)
         left join (
             select correlation_id, start_ns as call_ns from api_calls
             where process_id in (select process_id from bounds) and category in ('launch', 'graph_launch')

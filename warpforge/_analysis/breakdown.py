@@ -27,6 +27,7 @@ with named as (
         sum(duration_ns) filter (is_counted) as serialized_ns
     from (
         select *, kernel_id in (select kernel_id from counted_launches) as is_counted from kernels
+        where timing is distinct from 'simulated'
     )
     group by all
 ),
@@ -51,7 +52,7 @@ select left(short_name, 500) as kernel, left(coalesce(call, operators.name), 500
     sum(duration_ns) filter (kernel_id not in (select kernel_id from counted_launches))::bigint
         as total_ns
 from kernels join kernel_operators as operators using (kernel_id)
-where operator_span_id is not null
+where operator_span_id is not null and timing is distinct from 'simulated'
 group by all"""
 _ORIGINS = f"""
 select kernel, operator, module, file, line, code, count(*) over (partition by kernel) as origins,

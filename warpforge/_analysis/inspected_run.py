@@ -8,17 +8,26 @@ from warpforge._errors import WarpForgeError
 from warpforge._store.trace import Trace
 
 Row = dict[str, Any]
-_NAMES = """
+# Simulated kernels are weighed by their cycles, and come after those that have a time.
+_WEIGHED = """(
+    select * replace (if(timing = 'simulated', null, duration_ns) as duration_ns)
+    from kernels left join (
+        select kernel_id, value::bigint as cycles from counters
+        where name = 'cycles' and process_id in (select process_id from runtime_calls)
+    ) using (kernel_id)
+) as kernels"""
+_BY_COST = "sum(duration_ns) desc nulls last, sum(cycles) desc nulls last"
+_NAMES = f"""
 select name, name = $1 or short_name = $1 as exact
-from kernels
+from {_WEIGHED}
 where contains(lower(name), lower($1)) or short_name = $1
-group by all order by sum(duration_ns) desc nulls last, name
+group by all order by {_BY_COST}, name
 """
 # Runs with TIMING salt, else with TRACE, else with counters, else with samples, else all. Of those,
 # the median of the costliest shape. A counted launch speaks for those of its grid and block, and is
 # itself chosen only where there is no other.
-_TYPICAL = """
-with own as ({own}),
+_TYPICAL = f"""
+with own as ({{own}}),
 measured as (
     select kernel_id, if(bool_or(cost is not null or own.salt = 'trace'), 2, 1) as level
     from salt left join own using (kernel_id) group by 1
@@ -28,13 +37,14 @@ measured as (
 levels as (select kernel_id, min(level) as level from measured group by 1),
 runs as (
     select
-        kernel_id, kernels.duration_ns, variant, coalesce(ran_last, true) as ran_last,
+        kernel_id, coalesce(kernels.duration_ns, cycles) as duration_ns, variant,
+        coalesce(ran_last, true) as ran_last,
         (shape, tier, dtype, variant, grid_x, grid_y, grid_z) as size,
         replayed.kernel_id is not null as counted,
         least(levels.level, min(if(counted, 3, null)) over (
             partition by shape, tier, dtype, grid_x, grid_y, grid_z, block_x, block_y, block_z
         )) as rank
-    from kernels left join levels using (kernel_id) left join operations using (operation_id)
+    from {_WEIGHED} left join levels using (kernel_id) left join operations using (operation_id)
     left join counted_launches as replayed using (kernel_id) left join own using (kernel_id)
     where kernels.name = $1
 ),
@@ -54,10 +64,10 @@ select launches.kernel_id, salt, (process_id, variant) as variant, ran_last
 from salted_launches as launches join ({VARIANTS}) using (process_id, variant, salt)"""
 _NO_OWN = "select kernel_id, salt, variant, true as ran_last from salted_launches"
 _MOST_SAMPLED = "select name from hot_lines group by 1 order by sum(samples) desc, 1 limit 1"
-_COSTLIEST = """
-select name from kernels where name is not null group by 1
+_COSTLIEST = f"""
+select name from {_WEIGHED} where name is not null group by 1
 order by bool_or(kernel_id in (select kernel_id from salt where block = 0)) desc,
-    sum(duration_ns) desc nulls last, 1
+    {_BY_COST}, 1
 limit 1
 """
 
@@ -85,7 +95,7 @@ def name_of(trace: Trace, wanted: str) -> tuple[str, list[str]]:
     """The name that was meant, and others that match as well. The most time decides."""
     matches = matching(trace, wanted) if wanted else []
     if not matches:
-        query = "select short_name from kernels group by 1 order by sum(duration_ns) desc, 1"
+        query = f"select short_name from {_WEIGHED} group by 1 order by {_BY_COST}, 1"
         known = [row["short_name"] for row in trace.sql(query).to_pylist() if row["short_name"]]
         hint = f"by time, there are {_listed(known)}" if known else "this trace has no kernels"
         if not known and trace.sql("select 1 from totals limit 1"):

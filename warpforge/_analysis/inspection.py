@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warpforge._analysis import vortex
 from warpforge._analysis.inspected_run import (
     default_name,
     launch_id,
@@ -66,7 +67,8 @@ where kernel_id = ?
 # Counted launches give the times only where there are no others.
 _RUNS = """
 with launches as (
-    select duration_ns, kernel_id in (select kernel_id from counted_launches) as is_counted
+    select if(timing = 'simulated', null, duration_ns) as duration_ns,
+        kernel_id in (select kernel_id from counted_launches) as is_counted
     from kernels where name is not distinct from ?
 ),
 timed as (from launches qualify is_counted = min(is_counted) over ())
@@ -126,7 +128,7 @@ def _with_no_launch(trace: Trace, name: str | None, others: list[str]) -> Row:
     return {
         **dict.fromkeys(("kernel", "runs", "operation", "time", "balance", "counted")),
         **{key: [] for key in ("phases", "sites", "metrics", "counters", "findings", "origins")},
-        **dict.fromkeys(("salted_launch", "cost", "refusal")),
+        **dict.fromkeys(("salted_launch", "cost", "refusal", "vortex")),
         **{key: [] for key in ("regions", "located", "variants")},
         "function": name,
         "other_matches": others,
@@ -184,6 +186,7 @@ def inspect_kernel(trace: Trace, wanted: str | None, unsalted: Trace | None = No
     found = {
         "kernel": kernel,
         "function": kernel["name"],
+        "vortex": vortex.launch(trace, kernel),
         "runs": _one(trace, _RUNS, kernel["name"]),
         "other_matches": others,
         "operation": _one(trace, _OPERATION, kernel["operation_id"]),

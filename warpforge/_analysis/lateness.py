@@ -80,7 +80,8 @@ def _kernels(trace: Trace, path: str, names: dict[str, int], *, is_imported: boo
         "length": np.where(has_length & is_timed, lengths, -1),
         "name": codes(rows["name"], lambda name: names.get(name or "", -1)),
     }
-    return Columns(columns).take(~is_among(rows["backend"], {"cpu"}, if_null=True))
+    is_on_host = is_among(rows["backend"], {"cpu"}, if_null=True)
+    return Columns(columns).take(~is_on_host & ~is_among(rows["timing"], {"simulated"}))
 
 
 class _Rank:

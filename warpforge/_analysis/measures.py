@@ -3,6 +3,7 @@
 import signal
 from typing import Any
 
+from warpforge._analysis import vortex
 from warpforge._analysis.estimates import coverage, is_sampled
 from warpforge._analysis.losses import causes
 from warpforge._store.trace import Trace
@@ -11,6 +12,7 @@ Measures = dict[str, Any]
 Row = dict[str, Any]
 
 CLASSES = ("gemm", "attention", "convolution", "elementwise", "communication", "other")
+SOURCES = ("gpu", "totals", "simulated", "cpu")
 _SUMMED_METRICS = ("flops", "dram_bytes", "energy")
 _SPAN_COUNTS = ("count", "failed", "open", "disturbed")
 
@@ -19,16 +21,19 @@ _SPAN_COUNTS = ("count", "failed", "open", "disturbed")
 _LAUNCHES = """
     select name, kernels.device, kernels.process_id, timing, start_ns, 1 as count,
         {has_uncounted} and replayed.kernel_id is not null as left_out,
-        if(left_out, null, duration_ns) as total_ns
+        if(left_out or timing = 'simulated', null, duration_ns) as total_ns
     from kernels left join counted_launches as replayed using (kernel_id)
-    where (backend is not distinct from 'cpu') = {on_cpu}"""
+    where (backend is not distinct from 'cpu') = {on_cpu}
+        and (timing is not distinct from 'simulated') = {is_simulated}"""
 _TOTALS = """
     select name, device, process_id, 'totals' as timing, null::bigint as start_ns, count,
         coalesce(total_ns, count::hugeint * mean_ns) as total_ns, false as left_out
     from totals where kind = 'kernel'"""
 _WHAT_THERE_IS = """
     select
-        (select count(*) from kernels where backend is distinct from 'cpu') as gpu,
+        (select count(*) from kernels
+         where backend is distinct from 'cpu' and timing is distinct from 'simulated') as gpu,
+        (select count(*) from kernels where timing = 'simulated') as simulated,
         (select count(*) from counted_launches) as counted,
         (select max(paused_ns + expired_ns) from coverage) as paused_ns,
         (select count(*) from totals where kind = 'kernel') as totals,
@@ -38,7 +43,8 @@ _KERNELS = """
     select
         if(count(count) = count(*), sum(count), null) as count,
         count(distinct name) as names,
-        count(*) filter (total_ns is null and not left_out) as untimed,
+        count(*) filter (total_ns is null and not left_out and timing is distinct from 'simulated')
+            as untimed,
         count(*) filter (left_out) as left_out,
         count(total_ns) filter (start_ns is null) as unplaced,
         sum(total_ns) as total_ns,
@@ -57,7 +63,11 @@ _COPIES = """
         if(count(size_bytes) = count(*), sum(size_bytes), null) as size_bytes,
         1e9 * sum(size_bytes) filter (duration_ns > 0)
             / sum(duration_ns) filter (duration_ns > 0 and size_bytes is not null) as bytes_per_s
-    from copies group by 1 order by 1"""
+    from (
+        select * replace (if(copy_timing = 'simulated', null, duration_ns) as duration_ns)
+        from copies
+    )
+    group by 1 order by 1"""
 # PyTorch numbers its steps in their names, as in ProfilerStep#12. A span that a replay held up is
 # too slow, and one that a pause cut lacks GPU work, so neither is in the median.
 _SPAN = """
@@ -224,9 +234,11 @@ def _scaled(row: Row, scale: float | None, *keys: str) -> Row:
 def measure(trace: Trace, span: str | None) -> Measures:
     """Only what JSON can hold. docs/compare.md lists the keys."""
     [there] = _rows(trace, _WHAT_THERE_IS)
-    source = next((name for name in ("gpu", "totals", "cpu") if there[name]), None)
+    source = next((name for name in SOURCES if there[name]), None)
     launches = _LAUNCHES.format(
-        on_cpu=source == "cpu", has_uncounted=there["counted"] < there["gpu"]
+        on_cpu=source == "cpu",
+        is_simulated=source == "simulated",
+        has_uncounted=there["counted"] < there["gpu"],
     )
     work = _TOTALS if source == "totals" else launches
     [kernels] = _rows(trace, f"with work as ({work}) {_KERNELS}")
@@ -248,6 +260,9 @@ def measure(trace: Trace, span: str | None) -> Measures:
     classes = [_scaled(row, scale, "count", "total_ns") for row in classes]
     copies = _rows(trace, _COPIES)
     spans = _rows(trace, _SPAN, span)[0] if span else {"failed": None, "median_ns": None}
+    cycles = vortex.whole_run(trace, span)
+    if cycles and cycles["simulator_ns"] is not None and cycles["span"] is not None:
+        spans["median_ns"] = None  # It would be the simulator's.
 
     devices = _rows(trace, "select device, name, backend, architecture, uuid from devices")
     if source:
@@ -284,6 +299,7 @@ def measure(trace: Trace, span: str | None) -> Measures:
             "left_out": kernels["left_out"],
             **dict(zip(("p50_ns", "p95_ns", "p99_ns", "max_ns"), quantiles, strict=True)),
         },
+        "cycles": cycles,
         "classes": _classes(classes, kernels["total_ns"]),
         "copies": [_scaled(row, scale, "count", "total_ns", "size_bytes") for row in copies],
         "metrics": _metrics(trace, kernels["count"] if source else None),

@@ -18,14 +18,16 @@ create table communication_names as select name from kernel_classes where class 
 _REPLAYS = "create table replays as from counted_launches"
 _WORK = """
 select device, process_id, short_name as name, start_ns, start_ns + duration_ns as end_ns,
-    if(name in (from communication_names), 1, 0) as place, backend = 'cpu' as is_cpu
+    if(name in (from communication_names), 1, 0) as place, backend = 'cpu' as is_cpu,
+    timing = 'simulated' as is_simulated
 from kernels anti join replays using (kernel_id)
 union all
-select device, process_id, replace(direction, '_', ' '), start_ns, start_ns + duration_ns, 2, false
+select device, process_id, replace(direction, '_', ' '), start_ns, start_ns + duration_ns, 2, false,
+    copy_timing = 'simulated'
 from copies
 union all
 select device, process_id, 'replayed for counting', replay_start_ns, replay_start_ns + replay_ns,
-    3, false
+    3, false, false
 from replays"""
 _WORK_LANES = {
     "compute": "Compute",
@@ -34,8 +36,8 @@ _WORK_LANES = {
     "unseen": "Counting",
 }
 _USERS = f"""
-select device, process_id, bool_and(is_cpu) as is_cpu, min(start_ns) as start_ns,
-    max(end_ns) as end_ns
+select device, process_id, bool_and(is_cpu) as is_cpu, bool_or(is_simulated) as is_simulated,
+    min(start_ns) as start_ns, max(end_ns) as end_ns
 from ({_WORK}) where end_ns is not null group by all order by all"""
 # PyTorch's profiler numbers the name of each step.
 _SPANS = r"""
@@ -95,20 +97,25 @@ def _literal(key: int | None) -> str:
     return "null" if key is None else str(key)
 
 
+def _title(user: Row) -> str:
+    key = "?" if user["device"] is None else user["device"]
+    if user["is_simulated"]:
+        return f"Simulator {key}, wall time"
+    return "CPU" if user["is_cpu"] else f"GPU {key}"
+
+
 def _add_devices(plan: Plan, users: list[Row]) -> None:
-    is_cpu = {row["device"]: row["is_cpu"] for row in users}
-    shown = [*is_cpu][:_MOST_DEVICES]
+    titles = {row["device"]: _title(row) for row in users}
+    shown = [*titles][:_MOST_DEVICES]
     headings = [
-        Heading("CPU" if is_cpu[key] else f"GPU {'?' if key is None else key}", label, kind)
-        for key in shown
-        for kind, label in _WORK_LANES.items()
+        Heading(titles[key], label, kind) for key in shown for kind, label in _WORK_LANES.items()
     ]
     cases = " ".join(
         f"when device is not distinct from {_literal(key)} then {number * len(_WORK_LANES)}"
         for number, key in enumerate(shown)
     )
     plan.add(headings, f"place + case {cases} end", _WORK)
-    if rest := len(is_cpu) - len(shown):
+    if rest := len(titles) - len(shown):
         plan.left_out.append(counted(rest, "more device"))
 
 

@@ -100,11 +100,12 @@ class _Process:
                 self._kinds[ready] = np.array(kinds, "i4")[values(coded.indices)[0]]
 
     def add_work(self, trace: Trace, table: str, path: str) -> None:
-        labels = ["backend"] if table == "kernels" else []
+        labels = ["backend", "timing"] if table == "kernels" else ["copy_timing"]
         part = opened(trace, table, path, labels)
         rows = part.read(["span_id", "duration_ns", *labels], use_threads=False)
         kinds = self._kinds[self._places.of(rows["span_id"])]
         lengths, timed = values(rows["duration_ns"])
+        timed &= ~is_among(rows[labels[-1]], {"simulated"})
         if table == "kernels":
             _add(self._work[0], kinds)
             timed &= ~is_among(rows["backend"], {"cpu"}, if_null=True)

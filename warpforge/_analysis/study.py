@@ -89,6 +89,8 @@ def _flaw(run: Run, trial: Trial, kind: str, *, allow_losses: bool) -> str | Non
     """Why the latency of a run that finished cannot be used."""
     if run.measures is None:
         return "its trace is missing or unreadable"
+    if run.measures["kernels"]["source"] == "simulated" and trial.kind != "process":
+        return "it was simulated, and cycles repeat exactly: `warpforge check` compares those"
     if trial.is_on_gpu and trial.kind != "process" and not _used_a_gpu(run.measures, kind):
         return (
             "it has no GPU kernels: check that the program uses the GPU, "
@@ -173,6 +175,8 @@ def _timings(runs: Sequence[Run]) -> list[str]:
 def _cautions(used: Sequence[Sequence[Run]], kind: str) -> Iterator[str]:
     if "serialized" in "".join(_timings([*used[0], *used[1]])):
         yield "the kernels ran one at a time under a profiler, so these are not a real run's times"
+    if "simulated" in _timings([*used[0], *used[1]]):
+        yield "the kernels were simulated, so these times say how fast the simulator is"
     paused = sum(bool(r.measures["paused_ns"]) for side in used for r in side if r.measures)
     if paused and kind not in ("span", "process"):
         yield f"recording was paused in {paused} of the runs, whose times cover only the rest"

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from warpforge import _threads
+from warpforge._analysis import vortex
 from warpforge._analysis.coverage_words import no_window
 from warpforge._analysis.estimates import coverage, estimates
 from warpforge._analysis.explanation import explain
@@ -30,16 +31,18 @@ _QUERIES = {
             sum(duration_ns) filter (not is_counted)::bigint as total_ns,
             avg(duration_ns) filter (not is_counted)::bigint as mean_ns,
             count(*) filter (is_counted) as counted,
-            avg(duration_ns) filter (is_counted)::bigint as serialized_mean_ns
+            avg(duration_ns) filter (is_counted)::bigint as serialized_mean_ns,
+            coalesce(timing = 'simulated', false) as is_simulated
         from (
-            select *, kernel_id in (select kernel_id from counted_launches) as is_counted
+            select * replace (if(timing = 'simulated', null, duration_ns) as duration_ns),
+                kernel_id in (select kernel_id from counted_launches) as is_counted
             from kernels
         )
         group by all
         order by coalesce(total_ns, counted * serialized_mean_ns) desc nulls last, name""",
     "copies": """
         select direction, count(*) as count, sum(size_bytes)::bigint as size_bytes,
-            sum(duration_ns)::bigint as total_ns,
+            sum(duration_ns) filter (copy_timing is distinct from 'simulated')::bigint as total_ns,
             coalesce(sum(size_bytes) filter ('pageable' in (source_memory, destination_memory)), 0)
                 ::bigint as pageable_bytes
         from copies group by all order by total_ns desc nulls last, direction""",
@@ -78,7 +81,8 @@ _QUERIES = {
         where ending <> 'imported' group by all order by process_id""",
     "failed_calls": """
         select name, result, count(*) as count from api_calls
-        where state = 'failed' and category <> 'other' group by all order by min(start_ns)""",
+        where state = 'failed' and category <> 'other' and coalesce(name, '') not like 'vortex.%'
+        group by all order by min(start_ns)""",
 }
 # A name has a corrected total only if each of its runs has a known cost. TRACE runs count only
 # where there are no others, as they are many times slower and seldom calibrated.
@@ -91,7 +95,9 @@ _SALTED = """
 _COUNTED = """
     select count(*) as launches, sum(replay_ns)::bigint as replay_ns
     from counted_launches having launches > 0"""
-_HAS_KERNEL_COUNTERS = "select 1 from counters where kernel_id is not null limit 1"
+_HAS_KERNEL_COUNTERS = """
+    select 1 from counters anti join (from kernels where backend = 'vortex') using (kernel_id)
+    where kernel_id is not null limit 1"""
 # A run that used no GPU shows its vendor only in what the launcher logged.
 _IS_AMD = """
     select 1 from devices where backend = 'amd' union all
@@ -102,6 +108,8 @@ _HOT_LINES = "from hot_lines order by samples desc, name, file, line limit 20"
 def _why_no_gpu_work(summary: Summary, *, observed: bool, runtime: str) -> str:
     if summary["imports"]:
         return "the imported files list none"
+    if summary["vortex"] and not observed:
+        return "Vortex was used, but no launch on it ran to its end"
     blocked = ("no_collector", "gpu_unobserved", "cupti_conflict")
     for loss in summary["losses"]:
         if loss["reason"] in blocked:
@@ -158,6 +166,7 @@ def summarise(trace: Trace, *, exact: bool = False) -> Summary:
 def _totals(trace: Trace) -> Summary:
     summary: Summary = {key: trace.sql(query).to_pylist() for key, query in _QUERIES.items()}
     summary["spans"] = span_totals(trace)
+    summary["vortex"] = vortex.overview(trace)
     summary["coverage"] = coverage(trace)
     summary["clocks"] = [*map(dataclasses.asdict, clocks.offsets(trace))]
     summary["partial_spans"] = trace.sql("select count(*) from partial_spans")[0][0].as_py()

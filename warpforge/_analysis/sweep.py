@@ -76,11 +76,12 @@ class _Device:
 
 
 def _work(trace: Trace, table: str, path: str, collectives: set[str], imported: set[int]) -> Work:
-    labels = ["name", "backend", "timing"] if table == "kernels" else []
+    labels = ["name", "backend", "timing"] if table == "kernels" else ["copy_timing"]
     part = opened(trace, table, path, labels)
     rows = part.read(["device", "start_ns", "duration_ns", *labels], use_threads=False)
     (devices, starts, lengths), known = zip(*map(values, rows.columns[:3]), strict=True)
     wanted, layers = known[0] & known[1] & known[2], np.full(len(rows), _COPY, "i1")
+    wanted &= ~is_among(rows[labels[-1]], {"simulated"})
     if table == "kernels":
         layers = is_among(rows["name"], collectives).view("i1")  # `_COMMUNICATION` is 1.
         wanted &= ~is_among(rows["backend"], {"cpu"}, if_null=True)

@@ -57,7 +57,7 @@ def check(
         typer.Option(
             metavar="WHAT",
             help="Judge in spite of: empty, losses, unfinished, other-gpu, other-timing, same-run, "
-            "unrelated or gaps; repeatable.",
+            "unrelated, gaps, failed or vanished; repeatable.",
         ),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail if inconclusive, too.")] = False,
@@ -72,7 +72,8 @@ def check(
     """Fail if a run is slower than its baselines, or over its budgets.
 
     The status is 1 for a regression beyond the threshold that noise does not explain, a broken
-    budget, or a trace that cannot be judged. Settings are under [tool.warpforge.check].
+    budget, or a trace that cannot be judged. Simulated kernels are judged by their cycles, exactly.
+    Settings are under [tool.warpforge.check].
     """
     from warpforge._analysis import folders
     from warpforge._analysis.changes import gate, settings

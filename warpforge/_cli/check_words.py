@@ -6,13 +6,15 @@ from warpforge._analysis.changes.gate import Result
 from warpforge._analysis.changes.problems import Problem
 from warpforge._cli.terminal import counted, duration
 
-_MEASURES = {"time": "time", "gpu_time": "GPU time", "launches": "launches"}
+_MEASURES = {"time": "time", "gpu_time": "GPU time", "launches": "launches", "cycles": "cycles"}
 _OF_COUNTS = {Verdict.slower: "more", Verdict.faster: "fewer"}
 
 
 def amount(value: float | None, measure: str) -> str:
     if value is None:
         return "-"
+    if measure == "cycles":
+        return f"{value:,.0f}"
     return f"{value:,.1f}".removesuffix(".0") if measure == "launches" else duration(round(value))
 
 
@@ -25,6 +27,8 @@ def percent(fraction: float | None) -> str:
 
 
 def interval(change: Change) -> str:
+    if change.measure == "cycles" and change.low is not None:
+        return "exact"
     return "" if change.low is None else f"{percent(change.low)} to {percent(change.high)}"
 
 

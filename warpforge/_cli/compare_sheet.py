@@ -30,12 +30,21 @@ _PERCENTILES = {
     "p99": "99th percentile",
     "max": "Longest",
 }
+_CYCLES = {
+    "span": ("Span", ","),
+    "total": ("All kernels", ","),
+    "median": ("Median launch", ","),
+    "longest": ("Longest launch", ","),
+    "instructions": ("Instructions", ","),
+    "ipc": ("IPC", ".2f"),
+    "idle_share": ("No warp ready", ".1%"),
+    "scoreboard_stall_share": ("Scoreboard stalls", ".1%"),
+}
 _TIMINGS = {
     "serialized": "its kernels ran one at a time under a profiler, so their times are not a real "
     "run's, and it has no timeline",
     "totals": "its file has totals and no launches, so it has no timeline or percentiles",
     "host": "its kernels ran on the CPU",
-    "simulated": "its times are simulated",
 }
 _SPANS_LEFT_OUT = {
     "failed": "failed",
@@ -118,6 +127,8 @@ def _about(runs: Sequence[Measures]) -> Iterator[Line]:
         "Ending": lambda run: run["finished"] is not None and run["ending"],
         "Timing": lambda run: run["timing"],
     }
+    if any(run["cycles"] for run in runs):
+        facts["Configuration"] = lambda run: run["cycles"] and run["cycles"]["configuration"]
     if any(run["ranks"] for run in runs):
         facts["Ranks"] = lambda run: run["ranks"]
     for label, fact in facts.items():
@@ -142,6 +153,15 @@ def _kernels(runs: Sequence[Measures]) -> Iterator[Line]:
         yield Line(label, [Cell(UNKNOWN if n is None else f"{n:,}", n) for n in counts])
     for key, label in _PERCENTILES.items():
         yield _line(label, [run["kernels"][f"{key}_ns"] for run in runs], "ns")
+
+
+def _cycles(runs: Sequence[Measures]) -> Iterator[Line]:
+    """They are never set against another run's times: a simulator has no clock rate."""
+    for key, (label, shape) in _CYCLES.items():
+        values = [run["cycles"] and run["cycles"][key] for run in runs]
+        if any(value is not None for value in values):
+            cells = [Cell(UNKNOWN if v is None else format(v, shape), v) for v in values]
+            yield Line(label, cells)
 
 
 def _classes(runs: Sequence[Measures]) -> Iterator[Line]:
@@ -194,6 +214,7 @@ def sections(shown: Sequence[Column]) -> dict[str, list[Line]]:
         "Run": _about,
         "Latency": _latencies,
         "Kernels": _kernels,
+        "Cycles": _cycles,
         "Time by class": _classes,
         "Copy bandwidth": _copies,
         "Common metrics": _metrics,
@@ -223,8 +244,15 @@ def cautions(shown: Sequence[Column]) -> Iterator[str]:
     """What each column lacks, or why its times are not like the others'."""
     for letter, _, run in shown:
         for timing, meaning in _TIMINGS.items():
+            if timing == "host" and run["cycles"]:
+                meaning = "its kernels were timed by the host"
             if timing in (run["timing"] or ""):
                 yield f"{letter}: {meaning}."
+        if simulator_ns := run["cycles"] and run["cycles"]["simulator_ns"]:
+            yield (
+                f"{letter}: its simulated kernels have cycles and no times. The simulator ran for "
+                f"{duration(simulator_ns)}, which only Process includes."
+            )
         if run["kernels"]["source"] is None:
             yield f"{letter}: it has no kernels."
         if untimed := run["kernels"]["untimed"]:

@@ -25,6 +25,8 @@ def _is_news(change: Change) -> bool:
 
 
 def _effect(change: Change) -> str:
+    if change.measure == "cycles" and change.per != "launch":
+        return f"{(change.after or 0) - (change.before or 0):+,.0f}"
     if change.effect_ns is None:
         return ""
     return ("+" if change.effect_ns >= 0 else "-") + duration(abs(round(change.effect_ns)))
@@ -32,7 +34,7 @@ def _effect(change: Change) -> str:
 
 def _row(change: Change, found: Difference, launches: Change | None) -> list[Text]:
     name = words.title(change).removeprefix("span " * (change.kind == "span"))
-    if change.kind != "kernel" or change.per == "launch":
+    if change.kind != "kernel" or change.per == "launch" or change.measure == "cycles":
         name += f", {words.measure(change)}"
     if launches:
         ends = (words.amount(value, "launches") for value in (launches.before, launches.after))

@@ -115,6 +115,8 @@ def _losses(losses: list[Row]) -> Lines:
 
 
 def _lines(found: Row) -> Lines:
+    from warpforge._cli.inspect_vortex import vortex_lines
+
     if found["kernel"] is None:
         yield from sample_lines(found)
         yield from _losses(found["losses"])
@@ -122,7 +124,11 @@ def _lines(found: Row) -> Lines:
     unit = unit_name(found["kernel"]["architecture"])
     yield from _operation(found["operation"])
     yield from _launch(found["kernel"])
-    yield from _time(found["time"], found["runs"], found["kernel"]["timing"])
+    if found["kernel"]["timing"] != "simulated":
+        yield from _time(found["time"], found["runs"], found["kernel"]["timing"])
+    if found["vortex"]:
+        yield from vortex_lines(found["vortex"], found["kernel"]["timing"])
+        return
     yield from salt.cost_lines(found, unit)
     yield from origin_lines(found["origins"])
     yield from salt.measured_lines(found, unit)
@@ -158,7 +164,8 @@ def inspect(
     that was. PC samples are those of all its launches, and KERNEL can name a sampled device
     function too. With `run --torch` or a PyTorch profile, it says which operators and lines
     launched it. The JSON is one object: `kernel`, `function`, `runs`, `operation`, `time`,
-    `salted_launch`, `cost`, `refusal`, `balance`, `counted`, `sampling`, and the lists `phases`,
+    `salted_launch`, `cost`, `refusal`, `balance`, `counted`, `sampling`, `vortex` (its cycles,
+    stalls and cache hits, with each core's), and the lists `phases`,
     `regions`, `sites`, `variants`, `metrics`, `counters`, `stalls`, `lines`, `instructions`,
     `findings`, `located` (their source lines), `origins`, `losses` and `other_matches`.
     """

@@ -7,7 +7,9 @@ from typing import Any
 
 from warpforge._analysis.losses import abridged, causes
 from warpforge._analysis.summary import Summary
+from warpforge._analysis.vortex import configuration
 from warpforge._cli import summary_services as services
+from warpforge._cli import summary_vortex as vortex
 from warpforge._cli.report_tables import Column, Row, Table, clipped, table
 from warpforge._cli.summary_findings import is_healthy, none_found, sampling
 from warpforge._cli.summary_heading import ending_of, leader, origin, program_of, whose
@@ -46,6 +48,7 @@ def _facts(trace: Trace, summary: Summary) -> Iterator[str]:
     names = collections.Counter(row["name"] for row in summary["devices"] if row["name"])
     for name, count in names.most_common(3):
         yield f"{count} × " * (count > 1) + clipped(name, 60)
+    yield from map(configuration, summary["vortex"]["devices"][:3] if summary["vortex"] else ())
     programs = [row for row in summary["processes"] if row["role"] != "launcher"]
     if len(programs) > 1:
         ranks = {row["rank"] for row in programs} - {None}
@@ -70,6 +73,7 @@ def _alarms(summary: Summary) -> Iterator[tuple[str, str]]:
         kind = "CUDA error" if (call["name"] or "cu").startswith("cu") else "status"
         meaning = f" ({_CUDA_ERRORS[call['result']]})" if call["result"] in _CUDA_ERRORS else ""
         yield f"{call['name']} failed with {kind} {call['result']}{meaning}.", "bad"
+    yield from ((words, "bad") for words in vortex.failures(summary))
     for row in summary["unconfirmed"][:4]:
         launches = counted(row["count"], "launch", "launches")
         where = f", in span {clipped(row['span_name'], 200)}" if row["span_name"] else ""
@@ -133,6 +137,7 @@ def parts(trace: Trace, summary: Summary) -> dict[str, Any]:
         "none_found": none_found(summary),
         "is_healthy": is_healthy(summary),
         "sampling": sampling(summary),
+        "simulator": vortex.simulator_words(summary),
         "unmeasured": [
             line.plain for line in (*services.left_out(summary), *services.clocks(summary))
         ],

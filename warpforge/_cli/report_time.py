@@ -168,12 +168,16 @@ def _figures(summary: Summary, steps: Row | None, served: Row | None) -> Iterato
     elif kernels := summary["kernels"]:
         count = sum(row["count"] for row in kernels)
         yield "Kernels", f"{count:,}", counted(len(kernels), "name")
+        if on_vortex := summary["vortex"] and summary["vortex"]["kernels"]:
+            yield "Cycles", f"{sum(row['cycles'] or 0 for row in on_vortex):,}", "on Vortex, summed"
         if total_ns := sum(row["total_ns"] or 0 for row in kernels):
             yield "Kernel time", duration(total_ns), "summed"
 
 
 def parts(trace: Trace, summary: Summary, *, exact: bool) -> dict[str, Any]:
     found, served = step_times(trace, exact=exact), requests(trace, summary)
+    if summary["vortex"] and not summary["time_split"]:  # Steps would time only the simulator.
+        found = None
     steps = _steps(found, extent(trace)[0]) if found else None
     split = [] if summary["judged"]["is_serialized"] else summary["time_split"]
     return {

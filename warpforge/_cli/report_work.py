@@ -72,6 +72,26 @@ def _kernels(trace: Trace, sample: Trace, summary: Summary) -> Table:
     return table(columns, rows, "kernels", 700_000)
 
 
+def _vortex(summary: Summary) -> Table:
+    rows = summary["vortex"]["kernels"] if summary["vortex"] else []
+    whole = sum(row["cycles"] or 0 for row in rows) or 1
+    columns = [
+        Column("Kernel", "name", "code"),
+        *[Column("Device", "device", "id")] * (len({row["device"] for row in rows}) > 1),
+        Column("Count", "launches", "count"),
+        Column("Instructions", "instructions", "count"),
+        Column("IPC", "ipc", "ratio"),
+        Column("Idle", "idle_share", "percent"),
+        Column("Scoreboard", "scoreboard_stall_share", "percent"),
+        Column("L1 hits", "dcache_hit_rate", "percent"),
+        Column("L2 hits", "l2_hit_rate", "percent"),
+        Column("Cycles", "cycles", "count"),
+        _SHARE,
+    ]
+    rows = [row | {"share": row["cycles"] and row["cycles"] / whole} for row in rows]
+    return table(columns, rows, "vortex_kernels", 200_000)
+
+
 def _operators(trace: Trace) -> Table:
     columns = [
         Column("Operator", "operator", "code"),
@@ -133,6 +153,10 @@ def _spans(summary: Summary) -> Table:
             Column("GPU, their mean", "mean_gpu_ns", "time"),
             Column("~ GPU", "gpu_ns", "time"),
         ]
+    if on_vortex := summary["vortex"] and summary["vortex"]["spans"]:
+        cycles = {row["name"]: row["cycles"] for row in on_vortex}
+        rows = [row | {"cycles": cycles.get(row["name"])} for row in rows]
+        columns.append(Column("Cycles", "cycles", "count"))
     return table(columns, rows, "span_totals", 350_000)
 
 
@@ -184,7 +208,8 @@ def _roofline(trace: Trace) -> Row | None:
     known = [
         entry
         for entry in found.entries
-        if entry["flops"] is not None or entry["dram_bytes"] is not None or entry["loads"]
+        if entry["time_source"] != "simulated"
+        and (entry["flops"] is not None or entry["dram_bytes"] is not None or entry["loads"])
     ]
     if not known:
         return None
@@ -223,6 +248,7 @@ def parts(trace: Trace, summary: Summary, *, exact: bool) -> dict[str, Any]:
         roofed = trace if summary["has_kernel_counters"] else sample
         return {
             "kernels": _kernels(trace, sample, summary),
+            "vortex": _vortex(summary),
             "operators": _operators(sample),
             "operators_are_sampled": sample is not trace,
             "utilization": _utilization(summary),

@@ -35,7 +35,8 @@ def roughly(count: int) -> str:
 
 def kernels(summary: Summary, rows: int) -> Iterator[Group]:
     seen = {(kernel["name"], kernel["backend"]): kernel for kernel in summary["kernels"]}
-    if found := [row for row in summary["estimates"]["kernels"] if row["backend"] != "cpu"]:
+    every = summary["estimates"]["kernels"]
+    if found := [row for row in every if row["backend"] not in ("cpu", "vortex")]:
         total = sum(kernel["total_ns"] or 0 for kernel in found)
         lines = [
             [

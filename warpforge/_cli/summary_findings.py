@@ -100,6 +100,8 @@ def none_found(summary: Summary) -> str:
         )
     if judged["lacks_requests"]:
         return "No findings: the GPU mostly waits for requests. `--span NAME` judges those alone."
+    if judged["is_too_short"] and any(row["is_simulated"] for row in summary["kernels"]):
+        return "No findings: they judge time on a real GPU, and these kernels were simulated."
     if judged["is_too_short"]:
         return "No findings: there is too little timed GPU work to judge."
     if words := _unexplained(summary):
@@ -214,6 +216,7 @@ def time_lines(summary: Summary) -> Iterator[Text]:
     if summary["time_split"] and not summary["judged"]["is_serialized"]:
         yield from _split(summary["time_split"])
         yield from _idle(summary)
-    yield from _steps(summary["steps"])
+    if summary["time_split"] or not summary["vortex"]:  # Or they time only the simulator.
+        yield from _steps(summary["steps"])
     yield from _utilization(summary["flop_utilization"])
     yield from _requests(summary["requests"])

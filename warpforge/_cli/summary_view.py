@@ -11,6 +11,7 @@ from warpforge._analysis.summary import Summary
 from warpforge._cli import summary_estimates as estimated
 from warpforge._cli import summary_findings as explained
 from warpforge._cli import summary_services as services
+from warpforge._cli import summary_vortex as vortex
 from warpforge._cli.inspect_samples import source_place
 from warpforge._cli.summary_cells import MOST_LINES, Row, line, span_name, table
 from warpforge._cli.summary_heading import heading
@@ -161,19 +162,27 @@ def _samples(samples: list[Row], hot_lines: list[Row]) -> Group:
     return table([counted(total, "PC sample"), "count", "share"], lines)
 
 
-def _spans(spans: list[Row], rows: int, *, has_gaps: bool) -> Group:
+def _spans(summary: Summary, rows: int) -> Group:
+    spans, has_gaps = summary["spans"], bool(summary["partial_spans"])
+    on_vortex = summary["vortex"]["spans"] if summary["vortex"] else []
+    cycles = {row["name"]: row["cycles"] for row in on_vortex}
+    has_gpu = not cycles or any(span["gpu_ns"] for span in spans)
+    if not has_gpu:
+        spans = sorted(spans, key=lambda span: -(cycles.get(span["name"]) or 0))
     lines = [
         [
             span_name(span),
             f"{span['spans']:,}",
             f"{span['kernels']:,}",
             duration(span["host_ns"]),
-            duration(span["gpu_ns"]),
+            *[duration(span["gpu_ns"])] * has_gpu,
+            *[vortex.whole(cycles.get(span["name"]))] * bool(cycles),
         ]
         for span in spans[:rows]
     ]
     footer = f"and {len(spans) - rows} more" if len(spans) > rows else ""
-    return table(["Spans", "count", "kernels", "host", "GPU" + " seen" * has_gaps], lines, footer)
+    titles = ["Spans", "count", "kernels", "host", *["GPU" + " seen" * has_gaps] * has_gpu]
+    return table(titles + ["cycles"] * bool(cycles), lines, footer)
 
 
 def _copies(copies: list[Row], title: str) -> Group:
@@ -202,6 +211,7 @@ def _trouble(summary: Summary) -> Iterator[Text]:
         kind = "CUDA error" if (call["name"] or "cu").startswith("cu") else "status"
         meaning = f" ({_CUDA_ERRORS[call['result']]})" if call["result"] in _CUDA_ERRORS else ""
         yield plain(f"{call['name']} failed with {kind} {call['result']}{meaning}", "red")
+    yield from (plain(words, "red") for words in vortex.failures(summary))
     for row in summary["unconfirmed"][:MOST_LINES]:
         where = f" in span {row['span_name']}" if row["span_name"] else ""
         launches = counted(row["count"], "unconfirmed launch", "unconfirmed launches")
@@ -226,6 +236,7 @@ def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     is_estimated = bool(summary["estimates"])
     if not summary["judged"]["is_serialized"]:
         parts += estimated.devices(summary) if is_estimated else _devices(summary["devices"])
+    parts += vortex.devices(summary)
     parts += explained.time_lines(summary)
     parts += services.sampled_devices(summary["device_samples"], MOST_LINES)
     parts += services.left_out(summary)
@@ -233,7 +244,8 @@ def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     if is_estimated:
         parts += estimated.kernels(summary, rows)
     as_seen = [row for row in summary["kernels"] if row["backend"] == "cpu" or not is_estimated]
-    parts += _kernels(as_seen, rows)
+    parts += vortex.kernels(summary, rows)
+    parts += _kernels([row for row in as_seen if not row["is_simulated"]], rows)
     parts += _salted(summary["kernels"])
     parts += _refused(summary["salt_refusals"])
     parts += _totals(summary, rows)
@@ -242,8 +254,7 @@ def summary_view(summary: Summary, title: str, rows: int) -> RenderableType:
     if summary["spans"] and is_estimated:
         parts.append(estimated.spans(summary, min(rows, 5)))
     elif summary["spans"]:
-        has_gaps = bool(summary["partial_spans"])
-        parts.append(_spans(summary["spans"], min(rows, 5), has_gaps=has_gaps))
+        parts.append(_spans(summary, min(rows, 5)))
     if summary["copies"]:
         parts.append(_copies(summary["copies"], "Copies" + " seen" * is_estimated))
     return Constrain(Group(*parts, "", *_trouble(summary), *services.pointers(summary)), 110)
@@ -253,6 +264,10 @@ def next_query(summary: Summary) -> str | None:
     """The SQL that is most worth running next."""
     if summary["unconfirmed"]:
         return "from unconfirmed_launches"
+    if summary["vortex"] and summary["vortex"]["kernels"]:
+        return "select name, core, cycles, ipc from vortex_cores order by cycles desc limit 10"
+    if summary["vortex"]:
+        return "from runtime_calls"
     if summary["counted"]:
         return "select short_name, duration_ns, timing from kernels order by 2 desc limit 10"
     if summary["kernels"] and summary["estimates"]:

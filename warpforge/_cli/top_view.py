@@ -153,7 +153,11 @@ def _kernel_table(kernels: list[Row], room: int) -> list[Text]:
         [
             Text("-" if kernel["share"] is None else f"{kernel['share']:.0%}"),
             Text(_rate(kernel["per_s"])),
-            Text(duration(kernel["mean_ns"])),
+            Text(
+                counted(kernel["mean_cycles"], "cycle")
+                if kernel["mean_cycles"]
+                else duration(kernel["mean_ns"])
+            ),
             plain(kernel["short_name"]),
         ]
         for kernel in kernels[: max(min(room - 1, _MOST_KERNELS), 0)]

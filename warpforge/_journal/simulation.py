@@ -74,7 +74,8 @@ class Device:
 
     @functools.cached_property
     def configuration(self) -> str:
-        facts = dataclasses.asdict(self) | {"simulated": self.timing == "simulated"}
+        facts = dataclasses.asdict(self)
+        facts |= {"simulated": self.timing == "simulated", "parts": " ".join(sorted(self.parts))}
         return json.dumps({k: v for k, v in facts.items() if k not in ("name", "ordinal")})
 
 
@@ -327,10 +328,16 @@ def launch(
 
 @contextlib.contextmanager
 def operation(
-    name: str, *, tier: str, shape: Sequence[int], flops: int, moved_bytes: int
+    name: str,
+    *,
+    tier: str,
+    shape: Sequence[int],
+    flops: int,
+    moved_bytes: int,
+    dtype: str = "float32",
 ) -> Iterator[None]:
     """A row of `operations`, which owns the launches inside. It has no duration, and so no rate."""
-    facts = {"backend": "vortex", "tier": tier, "salt": "none"}
+    facts = {"backend": "vortex", "tier": tier, "salt": "none", "dtype": dtype}
     begun = operations.begin(name, shape=shape, flops=flops, moved_bytes=moved_bytes, **facts)
     if begun is None or (writer := current.writer()) is None:
         yield

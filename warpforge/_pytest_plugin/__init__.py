@@ -35,8 +35,9 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "warpforge(gpu_time=None, kernels=None): with --warpforge, fail the test if it takes more "
-        'GPU time than this, such as "5ms", or launches more kernels.',
+        "warpforge(gpu_time=None, kernels=None, cycles=None): with --warpforge, fail the test if "
+        'it takes more GPU time than this, such as "5ms", launches more kernels, or takes more '
+        "cycles on Vortex.",
     )
     folder = config.getoption("warpforge")
     if folder is None or any(config.getoption(name, False) for name in _RUN_NO_TESTS):

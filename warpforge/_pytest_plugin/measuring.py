@@ -52,15 +52,20 @@ work as (
         runner, process_id, kind, name,
         if(correlation_id is null or span_source = 'unknown', ran.start_ns, calls.start_ns)
             as launch_ns,
-        duration_ns
+        if(is_simulated, null, duration_ns) as duration_ns, is_simulated, cycles
     from (
         select
             'kernel' as kind, short_name as name, process_id, correlation_id, span_source, start_ns,
-            if(timing = 'serialized', null, duration_ns) as duration_ns
-        from kernels
+            if(timing = 'serialized', null, duration_ns) as duration_ns,
+            timing is not distinct from 'simulated' as is_simulated, cycles
+        from kernels left join (
+            select kernel_id, value::bigint as cycles from counters
+            where name = 'cycles' and process_id in (select process_id from runtime_calls)
+        ) using (kernel_id)
         where backend <> 'cpu'
         union all
-        select 'copy', direction, process_id, correlation_id, span_source, start_ns, duration_ns
+        select 'copy', direction, process_id, correlation_id, span_source, start_ns, duration_ns,
+            copy_timing is not distinct from 'simulated', null
         from copies
     ) as ran
     join owners using (process_id)
@@ -131,7 +136,9 @@ select
         from (
             select
                 kind, name, count(*) as count, sum(duration_ns)::bigint as gpu_ns,
-                count(*) - count(duration_ns) as untimed
+                count(*) filter (duration_ns is null and not is_simulated) as untimed,
+                count(*) filter (is_simulated) as simulated, sum(cycles)::bigint as cycles,
+                count(*) - count(cycles) as uncounted
             from work join own on work.runner = own.runner
                 and launch_ns >= from_ns and launch_ns < to_ns
             group by all
@@ -157,7 +164,11 @@ select
                 'damaged_frame', 'cut_segment', 'missing_segment'
             ) then time_ns is null or time_ns >= $2
         end
-    ) as lost
+    ) as lost,
+    (
+        select list(distinct coalesce(detail, reason)) from losses
+        where reason in ('no_collector', 'cupti_conflict', 'gpu_unobserved')
+    ) as unobserved
 """
 
 _SESSION = f"""{_PARTS},
@@ -166,7 +177,8 @@ totals as materialized (
         test_id,
         coalesce(in_fixture, false) as in_fixture,
         count(*) filter (kind = 'kernel') as kernels,
-        sum(duration_ns)::bigint as gpu_ns
+        sum(duration_ns)::bigint as gpu_ns,
+        sum(cycles)::bigint as cycles
     from work asof left join stretches on work.runner = stretches.runner and launch_ns >= from_ns
     group by all
 )
@@ -175,6 +187,7 @@ select
     false as in_fixture,
     coalesce(kernels, 0) as kernels,
     gpu_ns,
+    cycles,
     attributes ->> 'outcome' as outcome,
     attributes ->> 'budget' as budget,
     attributes ->> 'verdict' as verdict
@@ -183,8 +196,8 @@ left join totals on test_id = parts.span_id
 left join (from logs where source = 'event' and message = 'pytest outcome') using (span_id)
 where part = 'test'
 union all by name
-select in_fixture, kernels, gpu_ns from totals where test_id is null
-order by gpu_ns desc nulls last, name
+select in_fixture, kernels, gpu_ns, cycles from totals where test_id is null
+order by gpu_ns desc nulls last, cycles desc nulls last, name
 """
 
 
@@ -200,18 +213,26 @@ def latest_test(trace: Trace, session: str, pid: int) -> Look:
         raise WarpForgeError("the test is not in the trace")
     [row] = trace.sql(_LATEST, [session, *found[0].values()]).to_pylist()
     totals, doubts = row["totals"] or [], sorted(row["lost"] or [])
+    if totals and all(total["simulated"] == total["count"] for total in totals):
+        doubts = [words for words in doubts if words not in (row["unobserved"] or ())]
     if row["unconfirmed"]:
         doubts.append(f"no record came for {counted(row['unconfirmed'], 'launch', 'launches')}")
     if row["paused"]:
         doubts.append("the recording was paused")
     times = [total["gpu_ns"] for total in totals if total["gpu_ns"] is not None]
+    kernels = [total for total in totals if total["kind"] == "kernel"]
+    on_vortex = sorted((k for k in kernels if k["cycles"] is not None), key=lambda k: -k["cycles"])
     usage = Usage(
-        kernels=sum(total["count"] for total in totals if total["kind"] == "kernel"),
+        kernels=sum(total["count"] for total in kernels),
         copies=sum(total["count"] for total in totals if total["kind"] == "copy"),
         gpu_ns=sum(times) if times else None,
         untimed=sum(total["untimed"] for total in totals),
         heaviest=[(total["name"], total["count"], total["gpu_ns"]) for total in totals[:5]],
         doubts=doubts,
+        simulated=sum(total["simulated"] for total in kernels),
+        cycles=sum(total["cycles"] for total in on_vortex) if on_vortex else None,
+        uncounted=sum(total["uncounted"] for total in kernels),
+        most_cycles=[(total["name"], total["count"], total["cycles"]) for total in on_vortex[:5]],
     )
     return Look(usage, row["observed"], row["others_run"], row["awaited"])
 

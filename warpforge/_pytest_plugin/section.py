@@ -17,7 +17,8 @@ def printable(text: str) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    figures = [duration(row["gpu_ns"]), f"{row['kernels']:,}"]
+    cycles = "-" if row["cycles"] is None else f"{row['cycles']:,}"
+    figures = [duration(row["gpu_ns"]), cycles, f"{row['kernels']:,}"]
     if row["name"] is None:
         return [*figures, "", "", "(fixtures)" if row["in_fixture"] else "(outside any test)"]
     budget = f"{row['budget']}: {row['verdict']}" if row["budget"] else ""
@@ -25,13 +26,16 @@ def _cells(row: Row) -> list[str]:
 
 
 def _table(rows: list[Row]) -> Iterator[str]:
-    table = [["GPU time", "Kernels", "Outcome", "Budget", "Test"], *map(_cells, rows)]
+    table = [["GPU time", "Cycles", "Kernels", "Outcome", "Budget", "Test"], *map(_cells, rows)]
     if not any(row["budget"] for row in rows):
-        table = [cells[:3] + cells[4:] for cells in table]
+        table = [cells[:4] + cells[5:] for cells in table]
+    if all(row["cycles"] is None for row in rows):
+        table = [cells[:1] + cells[2:] for cells in table]
+    numbers = table[0].index("Outcome")
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:
         padded = (
-            cell.rjust(width) if place < 2 else cell.ljust(width)
+            cell.rjust(width) if place < numbers else cell.ljust(width)
             for place, (cell, width) in enumerate(zip(cells, widths, strict=True))
         )
         yield "  ".join(padded).rstrip()

@@ -6,7 +6,7 @@ mocks, warning filters and forks, and hide their missing imports.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from select import select
 from typing import Any, NamedTuple
 
@@ -26,6 +26,10 @@ class Usage(NamedTuple):
     untimed: int  # Kernels and copies that `gpu_ns` lacks.
     heaviest: list[tuple[str, int, int | None]]  # Name, count and time.
     doubts: list[str]  # Why there may have been more.
+    simulated: int = 0  # Kernels that have no time, as a simulator ran them.
+    cycles: int | None = None  # Of the kernels on Vortex.
+    uncounted: int = 0  # Kernels that `cycles` lacks.
+    most_cycles: Sequence[tuple[str, int, int]] = ()  # Name, count and cycles.
 
 
 class Reader(Sidecar):

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from warpforge._errors import WarpForgeError
 from warpforge._resources import resource
 
-VENDORS = ("nvidia", "amd", "intel")
+VENDORS = ("nvidia", "amd", "intel", "vortex")
 
 
 class Metric(NamedTuple):

@@ -61,8 +61,11 @@ called as (
         arg_max(kernel_id, (coalesce(kernels.duration_ns, 0), -kernel_id)) as kernel_id,
         any_value(flops) as flops,
         any_value(moved_bytes) as moved_bytes,
-        if(bool_and(kernels.duration_ns is not null), nullif(sum(kernels.duration_ns), 0), null)
-            as kernels_ns
+        if(
+            bool_and(kernels.duration_ns is not null and timing is distinct from 'simulated'),
+            nullif(sum(kernels.duration_ns), 0),
+            null
+        ) as kernels_ns
     from kernels join operations using (operation_id)
     where error is null
     group by operation_id
@@ -75,7 +78,9 @@ owners as (
     from counted
     full join called using (kernel_id)
     left join (
-        select kernel_id, process_id, device, nullif(duration_ns, 0) as kernel_ns from kernels
+        select kernel_id, process_id, device,
+            if(timing = 'simulated', null, nullif(duration_ns, 0)) as kernel_ns
+        from kernels
     ) as ran using (kernel_id)
     left join (
         select total_id, process_id, device, kind, count, nullif(total_ns, 0) as total_ns

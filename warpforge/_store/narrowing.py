@@ -98,6 +98,8 @@ _QUERIES = {
     "operations": """from operations where {overlaps} and {in_spans}
         or operation_id in (select operation_id from chosen_kernels)""",
     "counters": f"from counters where {_OF_KERNELS} or {{sample_overlaps}}",
+    "core_counters": f"from core_counters where {_OF_KERNELS}",
+    "runtime_calls": "from runtime_calls where {overlaps} and {in_spans}",
     "salt": f"from salt where {_OF_KERNELS}",
     "salted_launches": f"from salted_launches where {_OF_KERNELS}",
     "pc_samples": f"from pc_samples where {_OF_KERNELS} or kernel_id is null and {{instant}}",

@@ -30,7 +30,7 @@ class Subject:
     kind: str  # `total`, `kernel` or `span`.
     name: str
     short_name: str
-    measure: str  # `time`, `gpu_time` or `launches`.
+    measure: str  # `time`, `gpu_time`, `launches` or `cycles`.
     per: str  # `step`, `run`, `launch` or `span`.
     threshold: float
     share: float | None = None  # Of the whole, in the run where it is greater.

@@ -1,10 +1,12 @@
 """Judges a trace against baselines and budgets."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from warpforge._analysis.changes import cycles
 from warpforge._analysis.changes import problems as troubles
 from warpforge._analysis.changes.budgets import Spending, spending
 from warpforge._analysis.changes.changes import Change, Verdict
@@ -13,8 +15,8 @@ from warpforge._analysis.changes.names import fits
 from warpforge._analysis.changes.problems import Problem, Side
 from warpforge._analysis.changes.reading import Plan, common_plan
 from warpforge._analysis.changes.runs import WARM_UP, Run
-from warpforge._analysis.changes.settings import Settings
-from warpforge._analysis.changes.spans import span_changes, step_changes
+from warpforge._analysis.changes.settings import Budget, Settings
+from warpforge._analysis.changes.spans import STEP, span_changes, step_changes
 
 _LEAST_IN_COMMON = 0.01
 
@@ -88,7 +90,7 @@ def _distinct(baselines: Sequence[Side], notes: list[str]) -> Iterator[Side]:
 
 def _idle_patterns(runs: Sequence[Run], changes: Sequence[Change], settings: Settings) -> list[str]:
     names = {name for run in runs for s in run.shapes for name in (s.name, s.short_name)}
-    names.update(*(run.spans.names for run in runs), (change.name for change in changes))
+    names.update(*(run.spans.names for run in runs), *((c.name, c.short_name) for c in changes))
     patterns = [pattern for pattern in settings.thresholds if not fits(pattern, *names)]
     return [f"the threshold for {pattern!r} matches no kernel or span" for pattern in patterns]
 
@@ -98,13 +100,25 @@ def _untimed(side: Side, run: Run) -> Iterator[Problem]:
         yield Problem("empty", f"{side.path} has no kernel with a time to compare")
 
 
+def _is_a_host_time_of(change: Change, names: set[str]) -> bool:
+    """A step's name has an N for each number."""
+    names = names | {re.sub("[0-9]+", "N", name) for name in names}
+    return change.kind != "kernel" and change.measure == "time" and change.name in names
+
+
 def _compared(
     sides: Sequence[Side], settings: Settings, problems: list[Problem], notes: list[str]
 ) -> tuple[list[int] | None, list[Change]]:
     readers = [side.reader for side in sides]
     plan = common_plan(readers, settings)
-    runs = [reader.read(plan) for reader in readers]
     problems += troubles.of_gaps(sides, by_steps=plan.by_steps)
+    exact = cycles.compared(sides[0], sides[1:], plan.skipped_tests, settings, problems, notes)
+    if lacking := [test for test in plan.skipped_tests if not settings.ignores(test)]:
+        notes.append(f"tests left out, as some run lacks, skipped or failed them: {len(lacking):,}")
+    if any(side.simulated and not side.reader.source for side in sides):
+        notes += _idle_patterns([], exact, settings)
+        return None, exact
+    runs = [reader.read(plan) for reader in readers]
     for side, run in zip(sides, runs, strict=True):
         problems += _untimed(side, run)
         aside = run.cells.time_ns[run.cells.block == WARM_UP].sum()
@@ -126,8 +140,13 @@ def _compared(
     has_more = any(c.fails and (c.kind, c.measure) == ("total", "launches") for c in changes)
     if has_more and not plan.by_steps and not shared_tests:
         notes.append("if it only ran for longer, put a span named `step` around the loop's body")
-    if lacking := [test for test in plan.skipped_tests if not settings.ignores(test)]:
-        notes.append(f"tests left out, as some run lacks, skipped or failed them: {len(lacking):,}")
+    if simulated := [side.simulated for side in sides if side.simulated]:
+        held = {STEP, *(name for one in simulated for name in one.spans)}
+        changes = exact + [
+            dataclasses.replace(c, gated=False) if _is_a_host_time_of(c, held) else c
+            for c in changes
+        ]
+        notes.append("the times of steps, and of spans that wait for a simulator, are not gated")
     notes += _idle_patterns(runs, changes, settings)
     return [int(run.units.sum()) for run in runs] if plan.by_steps else None, changes
 
@@ -136,12 +155,29 @@ def _alone(side: Side) -> Run:
     return side.reader.read(Plan(by_steps=side.reader.step_count > 1))
 
 
+def _spent(side: Side, budget: Budget) -> tuple[list[Spending], Problem | None]:
+    limits, found, why = dict(budget.limits), list[Spending](), " after warm-up"
+    if side.simulated and side.simulated.holds(budget):
+        found += side.simulated.spending(budget)
+        why = " but simulated work, which has no time and takes max_cycles"
+        if budget.kind == "span":
+            limits.pop("time", None)
+    if side.reader.source or not side.simulated:
+        found += spending(_alone(side), dataclasses.replace(budget, limits=limits))
+    if not (unmet := budget.limits.keys() - {row.measure for row in found}):
+        return found, None
+    why = " that has simulated cycles" if unmet == {"cycles"} else why
+    words = f"the budget for {budget.kind} {budget.pattern!r} matches nothing{why}"
+    return found, Problem("budget", words, budget.optional)
+
+
 def judge(judged: Side, given: Sequence[Side], settings: Settings) -> Result:
     notes, changes, budgets = list[str](), list[Change](), list[Spending]()
     baselines, steps = list(_distinct(given, notes)), None
     problems = [problem for side in (judged, *baselines) for problem in side.problems]
     problems += troubles.between(judged, baselines)
-    if usable := [side for side in baselines if side.reader.source] or baselines:
+    problems += cycles.failures(judged, baselines, settings)
+    if usable := [side for side in baselines if side.reader.source or side.simulated] or baselines:
         notes += troubles.caveats(judged, usable)
         steps, changes = _compared([judged, *usable], settings, problems, notes)
     else:
@@ -150,10 +186,9 @@ def judge(judged: Side, given: Sequence[Side], settings: Settings) -> Result:
         if not settings.budget:
             notes.append("nothing was compared: give a --baseline, or budgets in pyproject.toml")
     for budget in settings.budget:
-        budgets += (found := spending(_alone(judged), budget))
-        if not found:
-            words = f"the budget for {budget.kind} {budget.pattern!r} matches nothing"
-            problems.append(Problem("budget", f"{words} after warm-up", budget.optional))
+        found, problem = _spent(judged, budget)
+        budgets += found
+        problems += [problem] if problem else []
     problems = [
         dataclasses.replace(problem, allowed=problem.allowed or problem.reason in settings.allow)
         for problem in dict.fromkeys(problems)

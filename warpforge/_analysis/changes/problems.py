@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from warpforge._analysis.changes.reading import Reader
 from warpforge._analysis.changes.settings import Settings
+from warpforge._analysis.changes.simulated import Simulated, failed_launches
 from warpforge._analysis.estimates import has_gaps
 from warpforge._analysis.identity import Identity, identify
 from warpforge._analysis.losses import causes
@@ -17,7 +18,7 @@ _DEVICES = """
     select distinct device, name, backend, architecture, uuid from devices
     where device in (select device from {table} where {condition})"""
 _KERNELS = {
-    "gpu": ("kernels", "backend is distinct from 'cpu'"),
+    "gpu": ("kernels", "backend is distinct from 'cpu' and timing is distinct from 'simulated'"),
     "cpu": ("kernels", "true"),
     "totals": ("totals", "kind = 'kernel'"),
 }
@@ -26,9 +27,9 @@ _TIMINGS = """
         when timing = 'serialized' then 'one at a time, by a profiler'
         when timing = 'host' then 'by the host'
         when timing = 'events' then 'between events'
-        when timing = 'simulated' then 'by a simulator'
         else 'by the device' end
     from kernels where (backend is not distinct from 'cpu') = $1
+        and timing is distinct from 'simulated'
     group by timing order by count(*) desc limit 1"""
 _SALT = """
     select distinct salt from kernel_times
@@ -54,6 +55,10 @@ class Side:
         self.devices = trace.sql(_DEVICES.format(table=table, condition=condition)).to_pylist()
         self.platform = _platform([row for row in self.devices if row["name"]])
         self.has_gaps = has_gaps(trace)
+        self.failed_launches, self.simulated = failed_launches(trace), None
+        if self.reader.has_simulated:
+            self.simulated = Simulated(trace, has_tests=bool(self.reader.tests))
+            self.platform = self.platform if self.reader.source else None
         self.problems = list(self._problems())
 
     @functools.cached_property
@@ -75,12 +80,13 @@ class Side:
 
     def _problems(self) -> Iterator[Problem]:
         trace = self.reader.trace
-        if self.reader.source is None:
+        if self.reader.source is None and not self.simulated:
             why = " in that part" if trace._part else ": `warpforge summary` says why"
             yield Problem("empty", f"{self.path} has no kernels{why}")
         harmless = [*_HARMLESS_LOSSES, "no_attribution", "expired", "expired_unexported"]
         lost = {row["reason"]: row["detail"] for row in causes(trace)}
-        if self.reader.source == "cpu":  # Its kernels do not come by way of CUPTI.
+        # These kernels do not come by way of CUPTI.
+        if self.reader.source == "cpu" or (self.simulated and not self.reader.source):
             harmless += ("gpu_unobserved", "no_collector")
         if harmful := [reason for reason in lost if reason not in harmless]:
             cause = lost["gpu_unobserved"] if "gpu_unobserved" in harmful else None
@@ -102,7 +108,10 @@ class Side:
 def of_gaps(sides: Sequence[Side], *, by_steps: bool) -> Iterator[Problem]:
     """Whole steps are alike however much of a run was seen. Totals are not."""
     for side in sides:
-        if side.has_gaps and side.reader.source and not by_steps:
+        if side.has_gaps and side.simulated:
+            words = "was seen only in part (sampled, paused or expired), so its cycles are not all"
+            yield Problem("gaps", f"{side.path} {words} there")
+        elif side.has_gaps and side.reader.source and not by_steps:
             yield Problem(
                 "gaps",
                 f"{side.path} was seen only in part (sampled, paused or expired), so it can be "

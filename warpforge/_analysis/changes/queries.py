@@ -2,12 +2,13 @@
 
 from warpforge._analysis.changes.runs import BIN_RATIO, BLOCKS, OUTSIDE, WARM_UP
 
+_ON_A_GPU = "backend is distinct from 'cpu' and timing is distinct from 'simulated'"
 _OF_PYTEST = """coalesce(source = 'python' and starts_with(attributes, '{{"pytest"'), false)"""
 _IS_TEST = f"""coalesce(source = 'python' and if(
     {_OF_PYTEST}, regexp_matches(attributes, '^.{{{{10}}}} ?"test"'), contains(name, '.py::')
 ), false)"""
 # Each span's test. What fixtures do is set-up, and under xdist varies from run to run.
-_TESTED = f"""
+TESTED = f"""
     tested as (
         select span_id, if({_IS_TEST}, name, null) as test from spans
         where {_IS_TEST} or {_OF_PYTEST} and parent_id is null
@@ -21,7 +22,8 @@ _TESTED = f"""
     )"""
 OUTLINE = f"""
     select
-        (select count(*) from kernels where backend is distinct from 'cpu') as gpu,
+        (select count(*) from kernels where {_ON_A_GPU}) as gpu,
+        (select count(*) from kernels where timing = 'simulated') as simulated,
         (select count(*) from totals where kind = 'kernel') as totals,
         (select count(*) from kernels where backend = 'cpu') as cpu,
         (select count(*) from counted_launches) as counted,
@@ -48,7 +50,8 @@ WORK = """
         if({has_uncounted} and timing = 'serialized' and kernel_id in (
             select kernel_id from counted_launches
         ), null, {time}) as time_ns
-    from kernels {corrections} where (backend is not distinct from 'cpu') = {on_cpu}"""
+    from kernels {corrections}
+    where (backend is not distinct from 'cpu') = {on_cpu} and timing is distinct from 'simulated'"""
 _LAUNCHED = """
     launched as (
         select work.*, coalesce(calls.start_ns, work.start_ns) as launch_ns
@@ -139,7 +142,7 @@ _DEALT += " // (n - {warm_up}))"
 # A thread's own span does not lead to a test.
 TESTS_SPAN = "if(span_id in (select span_id from tests), span_id, part_id)"
 IN_ORDER = f"""
-    with recursive {_TESTED}
+    with recursive {TESTED}
     select *, if(time_ns is null, {WARM_UP}, {_DEALT}) as block
     from (
         select *, row_number() over (alike order by start_ns, kernel_id) - 1 as i,
@@ -151,6 +154,10 @@ IN_ORDER = f"""
         where not coalesce(is_unwanted, len($1::varchar[]) > 0)
         window alike as (partition by {_SHAPE}, process_id, time_ns is null)
     )"""
+SHAPE_IN_WORDS = """concat_ws(', ',
+    'grid ' || nullif(concat_ws('×', grid_x, grid_y, grid_z), ''),
+    'block ' || nullif(concat_ws('×', block_x, block_y, block_z), ''),
+    nullif(dynamic_shared_bytes, 0) || ' B shared', 'in ' || test)"""
 CELLS = f"""
     with cells as (
         select {_SHAPE}, block, floor(ln(greatest(time_ns, 1)) / ln({BIN_RATIO}))::bigint as bin,
@@ -161,10 +168,7 @@ CELLS = f"""
         from ({{placed}}) group by all
     )
     select coalesce(name, '') as name, coalesce(short_name, name, '') as short_name,
-        concat_ws(', ',
-            'grid ' || nullif(concat_ws('×', grid_x, grid_y, grid_z), ''),
-            'block ' || nullif(concat_ws('×', block_x, block_y, block_z), ''),
-            nullif(dynamic_shared_bytes, 0) || ' B shared', 'in ' || test) as launch,
+        {SHAPE_IN_WORDS} as launch,
         coalesce(bool_or(on_host), false) as is_host_timed,
         list([block, bin, rank, launches, timed, time_ns]::double[]) as cells
     from cells join (
@@ -186,7 +190,7 @@ TOTALS = """
 # work is no part of it, or taking out a sync would slow every span. With steps, what precedes the
 # first is warm-up too.
 SPANS = f"""
-    with recursive {_TESTED},
+    with recursive {TESTED},
     own as (
         select span_id, count(*) filter (is_ignored is not true) as launches,
             min(start_ns) as from_ns, max(start_ns + time_ns) as end_ns,
@@ -202,7 +206,7 @@ SPANS = f"""
         group by span_id
         union all
         select span_id, 0, min(start_ns), max(start_ns + duration_ns), 0, 0, false
-        from copies group by span_id
+        from copies where copy_timing is distinct from 'simulated' group by span_id
     ),
     around as (
         select span_id as inner_id, span_id, parent_id from spans semi join own using (span_id)

@@ -45,7 +45,10 @@ class Reader:
         """`is_cut` says that the trace was narrowed to end at a time, maybe within a step."""
         self.trace = trace
         [there] = trace.sql(queries.OUTLINE.format()).to_pylist()
-        self.source = next((name for name in ("gpu", "totals", "cpu") if there[name]), None)
+        # Of times. Simulated kernels have none, and beside them the CPU's do not count.
+        self.has_simulated = bool(there["simulated"])
+        sources = ("gpu", "totals") if self.has_simulated else ("gpu", "totals", "cpu")
+        self.source = next((name for name in sources if there[name]), None)
         self.tests = frozenset[str](there["tests"] or ())
         self.whole_tests = self.tests.difference(there["cut_tests"] or ())
         self._communication: list[str] = there["communication"] or []

@@ -21,6 +21,8 @@ ALLOWANCES = (
     "same-run",
     "unrelated",
     "gaps",
+    "failed",
+    "vanished",
 )
 _UNITS_NS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}
 _NUMBER = r"\s*(\d{1,18}(?:\.\d*)?|\.\d+)\s*"
@@ -31,7 +33,7 @@ _TABLE = "[tool.warpforge.check]"
 class Budget:
     kind: str  # `kernel` or `span`.
     pattern: str
-    limits: Mapping[str, float]  # By measure: `time`, `gpu_time` or `launches`.
+    limits: Mapping[str, float]  # By measure: `time`, `gpu_time`, `launches` or `cycles`.
     optional: bool = False
 
 
@@ -122,6 +124,7 @@ _LIMITS: dict[str, Callable[[object, str], float]] = {
     "max_time": _time,
     "max_gpu_time": _time,
     "max_launches": _whole,
+    "max_cycles": _whole,
 }
 
 

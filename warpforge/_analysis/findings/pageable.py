@@ -8,7 +8,7 @@ from warpforge._analysis.quantities import size
 _COPIES = f"""
 from copies {INSIDE}
     and 'pageable' in (source_memory, destination_memory) and size_bytes > 65536
-    and duration_ns is not null
+    and duration_ns is not null and copy_timing is distinct from 'simulated'
 """
 _TOTALS = f"""
 select count(*) as copies, sum(size_bytes)::bigint as size_bytes,

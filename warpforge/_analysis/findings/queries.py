@@ -2,6 +2,7 @@
 
 # A host that is late by less than this was launching; by more, doing something else.
 LAUNCH_GAP_NS = 1_000_000
+_ON_A_GPU = "backend <> 'cpu' and timing is distinct from 'simulated'"
 
 # Without all of a trace's kernels, a step is known only from its start to the next one's, unless a
 # ring has dropped the steps between them.
@@ -26,7 +27,7 @@ having bool_or(not is_seen) and not bool_or(elapsed_ns is not null and not is_wa
 """
 # From the end of warm-up; for a server, of its first request; or else from the first launch of
 # the costliest kernel, before which a program uploads its weights.
-BOUNDS = """
+BOUNDS = f"""
 create or replace table judged.bounds as
 with stepped as (
     select process_id, 'steps' as kind, min(end_ns - elapsed_ns) as from_ns, max(end_ns) as to_ns
@@ -41,7 +42,7 @@ started as (
     select process_id, 'run' as kind, arg_max(first_ns, total_ns) as from_ns
     from (
         select process_id, name, min(start_ns) as first_ns, sum(duration_ns) as total_ns
-        from kernels where backend <> 'cpu' and start_ns is not null group by all
+        from kernels where {_ON_A_GPU} and start_ns is not null group by all
     )
     group by all
 )
@@ -102,7 +103,7 @@ PARTS = 8
 STEADY = f"""
 with marks as (
     select process_id, quantile_disc(start_ns, {[n / PARTS for n in range(1, PARTS)]}) as marks
-    from kernels {INSIDE} and backend <> 'cpu' group by all
+    from kernels {INSIDE} and {_ON_A_GPU} group by all
 )
 select sum(idle_ns)::bigint as idle_ns
 from judged.gaps join marks using (process_id) where {{}}
@@ -116,7 +117,7 @@ from (
     select *, grid_x::double * coalesce(grid_y, 1) * coalesce(grid_z, 1) as blocks,
         duration_ns >= 20000 as is_long
     from kernels anti join counted_launches using (kernel_id)
-    where backend <> 'cpu' and duration_ns is not null
+    where {_ON_A_GPU} and duration_ns is not null
 ) as work {INSIDE} group by all
 """
 STEPS = """

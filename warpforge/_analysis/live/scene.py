@@ -42,20 +42,23 @@ def newest_live(parent: str = "runs") -> TraceFolder:
 
 def _top_kernels(every: list[Figures]) -> list[Row]:
     rates: dict[str, list[float]] = {}
+    cycles = Counter[str]()
     for figures in every:
+        cycles.update(figures.cycles)
         for name, (per_s, time_per_s) in figures.rates.items():
             sums = rates.setdefault(name, [0.0, 0.0])
             sums[0] += per_s
             sums[1] += time_per_s
     total = sum(time_per_s for _, time_per_s in rates.values())
-    ranked = sorted(rates.items(), key=lambda item: (-item[1][1], item[0]))
+    ranked = sorted(rates.items(), key=lambda item: (-item[1][1], -cycles[item[0]], item[0]))
     return [
         {
             "name": name,
             "short_name": short_name(name),
-            "share": time_per_s / total if total else None,
+            "share": time_per_s / total if total and name not in cycles else None,
             "per_s": per_s,
-            "mean_ns": round(time_per_s / per_s * 1e9),
+            "mean_ns": None if name in cycles else round(time_per_s / per_s * 1e9),
+            "mean_cycles": round(cycles[name] / per_s) or None,
         }
         for name, (per_s, time_per_s) in ranked[:MOST_KERNELS]
     ]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warpforge._journal.columns import Array, Columns, Events, Texts, no_records
+from warpforge._journal.simulation import FIRST_ID
 from warpforge._schema.events import code
 from warpforge._store.calls import MOST_WAITING
 
@@ -103,6 +104,7 @@ class Waiting:
         """CUPTI completes records in launch order, so these will most likely never have one."""
         last, calls = self.last_kernel or Kernel(None, 0, 0), self._calls
         is_earlier = calls["correlation"] < last.correlation
+        is_earlier &= (calls["correlation"] >= FIRST_ID) == (last.correlation >= FIRST_ID)
         overtaken: Array = is_earlier & (calls["time"] < last.time - _OVERTAKEN_NS)
         return overtaken
 

@@ -85,6 +85,8 @@ def advice(needs: Collection[Need], key: Row, work: Work, first_steps: Iterable[
     backend = key["backend"] or device.backend or ""
     if backend == "cpu":
         return "Run it on a GPU: a CPU has no counters or ceilings here."
+    if backend == "vortex":
+        return "`warpforge inspect TRACE KERNEL` shows its stalls and cache hits."
     needs_counting = "counters" in needs or "times" in needs
     if needs_counting and _COMMUNICATION.search(key["name"] or ""):
         return "Look at the timeline: a collective waits for its peers, and counting can hang it."

@@ -156,6 +156,8 @@ def _entries(group: Group, device: Device, steps: list[str], note: str | None) -
                 f" {unlike:,} of its {launches:,} launches took far more or less time than the "
                 "counted ones, so may do other work: `--launches N` counts more."
             )
+        if others and all(each.timing == "simulated" for each in others):
+            evidence, time_source = "It was simulated, so it has cycles and no time.", "simulated"
         is_timed = any(total is not None for total in totals)
         yield {
             "name": key["name"],

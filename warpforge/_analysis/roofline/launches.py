@@ -33,9 +33,10 @@ runs as not materialized (
     select
         kernel_id, null::bigint as total_id, name, short_name, backend, device,
         grid_x, grid_y, grid_z, block_x, block_y, block_z, call, timing,
-        1 as launches, duration_ns as total_ns,
+        1 as launches, if(timing = 'simulated', null, duration_ns) as total_ns,
         if(
-            kernel_id in (select kernel_id from salted_launches where salt = 'trace'),
+            timing = 'simulated'
+            or kernel_id in (select kernel_id from salted_launches where salt = 'trace'),
             null,
             coalesce(call_ns, duration_ns)
         )::double as each_ns

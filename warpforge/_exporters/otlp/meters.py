@@ -1,5 +1,6 @@
 """One process's metrics. All are totals since it began, so a late or repeated point is harmless."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -12,7 +13,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import (
     Sum,
 )
 
-from warpforge._exporters import counted
+from warpforge._exporters import counted, wire
 from warpforge._exporters.columns import known, numbers
 from warpforge._exporters.otlp import attributes
 from warpforge._exporters.otlp.work_encoder import distinct
@@ -21,6 +22,7 @@ from warpforge._store.arrays import Rows
 
 MOST_NAMES = 200
 _MOST_STRETCHES = 1 << 16
+_MOST_WAITING = 256  # Cycles whose kernels are in the next chunk.
 _OBSERVED, _OF_LOSSES = "warpforge.observed.time", "warpforge.loss."
 # Name: unit, description, and the attribute that tells its series apart.
 _METRICS = {
@@ -29,6 +31,16 @@ _METRICS = {
     "warpforge.kernel.serialized.count": (
         "{kernel}",
         "Counted launches, which the count and time of kernels leave out.",
+        "warpforge.kernel.short_name",
+    ),
+    "warpforge.kernel.simulated.count": (
+        "{kernel}",
+        "Kernels that a simulator ran, which the count and time of kernels leave out.",
+        "warpforge.kernel.short_name",
+    ),
+    "warpforge.kernel.simulated.cycles": (
+        "{cycle}",
+        "Their cycles.",
         "warpforge.kernel.short_name",
     ),
     "warpforge.gpu.busy.time": ("s", "Time with any work of this process on the GPU.", ""),
@@ -88,6 +100,7 @@ class Meters:
         self._devices = devices
         self._series: dict[str, Counter[tuple[int | None, str]]] = {n: Counter() for n in _METRICS}
         self._names: set[str] = set()
+        self._cycles: dict[int, float] = {}  # By kernel.
         self._busy: dict[int, Busy] = {}
         self._since_ns = 0
         self._is_steered = self._is_sampled = False
@@ -117,14 +130,15 @@ class Meters:
 
     def take_in(self, rows: Rows, *, imported: bool) -> None:
         series = self._series
+        self._note_cycles(rows.get("counters", []))
         for batch in rows.get("kernels", []):
+            if not len(batch := self._without_simulated(batch)):
+                continue
             apart = None if imported else counted.among(batch["timing"])
             self._note_busy(batch, apart)
             totals = _totals(batch, "short_name", "duration_ns", apart)
             for device, name, is_counted, count, total_ns in totals:
-                if len(self._names) < MOST_NAMES:
-                    self._names.add(name)
-                key = (device, name if name in self._names else _OTHER)
+                key = self._key(device, name)
                 if is_counted:
                     series["warpforge.kernel.serialized.count"][key] += count
                 else:
@@ -133,14 +147,38 @@ class Meters:
         for batch in rows.get("copies", []):
             for device, direction, _, _, size in _totals(batch, "direction", "size_bytes"):
                 series["warpforge.copy.bytes"][device, direction] += size
-            self._note_busy(batch)
+            self._note_busy(batch, counted.among(batch["copy_timing"], "simulated"))
         for busy in self._busy.values():
             busy.settle()
+        self._cycles = dict(list(self._cycles.items())[-_MOST_WAITING:])
         for batch in rows.get("losses", []):
             for loss in batch.to_pylist():
                 series["warpforge.loss.count"][None, loss["reason"]] += 1
                 if loss["count"] is not None:
                     series["warpforge.loss.records"][None, loss["reason"]] += loss["count"]
+
+    def _key(self, device: int, name: str) -> tuple[int, str]:
+        if len(self._names) < MOST_NAMES:
+            self._names.add(name)
+        return device, name if name in self._names else _OTHER
+
+    def _note_cycles(self, counters: list[pa.RecordBatch]) -> None:
+        """They come just before their kernels."""
+        for batch in counters:
+            if (chosen := counted.among(batch["name"], "cycles")) is not None:
+                ids, values = (numbers(batch[c])[chosen].tolist() for c in ("kernel_id", "value"))
+                self._cycles.update(zip(ids, values, strict=True))
+
+    def _without_simulated(self, kernels: pa.RecordBatch) -> pa.RecordBatch:
+        """Those are counted here."""
+        if (chosen := counted.among(kernels["timing"], "simulated")) is None:
+            return kernels
+        for row in wire.take(kernels, np.flatnonzero(chosen)).to_pylist():
+            key = self._key(row["device"], row["short_name"] or "unknown")
+            self._series["warpforge.kernel.simulated.count"][key] += 1
+            if math.isfinite(cycles := self._cycles.pop(row["kernel_id"], math.nan)):
+                self._series["warpforge.kernel.simulated.cycles"][key] += round(cycles)
+        return wire.take(kernels, np.flatnonzero(~chosen))
 
     @property
     def losses(self) -> int:

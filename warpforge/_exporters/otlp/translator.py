@@ -296,6 +296,11 @@ class Translator:
         apart = counted.among(rows["timing"]) if sort is KERNELS and not self._is_import else None
         if apart is not None:
             rows = counted.relabelled(rows, apart)
+        if (
+            sort is KERNELS
+            and (simulated := counted.among(rows["timing"], "simulated")) is not None
+        ):
+            rows = counted.relabelled(rows, simulated, counted.simulated_label)
         if (sort, False) in self._folders and len(rows):
             keep(self._fold(sort, rows, places, place_of, apart), "folded")
 

@@ -14,6 +14,7 @@ from warpforge._exporters.timeline.looks import APPEARANCES, RowName
 from warpforge._journal.columns import Columns
 
 Runs = list[tuple[str, pa.Table]]
+_WITH_COUNTERS = {counted.TIMING: looks.counted_kernels, "simulated": looks.simulated_kernels}
 
 
 def _appearances(
@@ -24,12 +25,12 @@ def _appearances(
             sized = rows["size_bytes"].is_valid()
             yield table, looks.UNSIZED_COPIES, rows.filter(rows["size_bytes"].is_null())
             rows = rows.filter(sized)
-        if table == "kernels" and counters:
-            chosen = counted.among(rows["timing"].combine_chunks())
-            if chosen is not None:
+        for timing, appearance in _WITH_COUNTERS.items():
+            if table != "kernels" or not counters or not len(rows):
+                break
+            if (chosen := counted.among(rows["timing"].combine_chunks(), timing)) is not None:
                 own, rows = (wire.take(rows, np.flatnonzero(side)) for side in (chosen, ~chosen))
-                arguments = counters.arguments(reading.numbers(own, "kernel_id"))
-                yield table, looks.counted_kernels(arguments), own
+                yield table, appearance(counters.arguments(reading.numbers(own, "kernel_id"))), own
         if len(rows):
             yield table, APPEARANCES[table], rows
 

@@ -129,6 +129,8 @@ def _thread(suffix: str) -> Callable[[Row], RowName]:
 def _stream(row: Row) -> RowName:
     if row.get("backend") == "cpu":
         return RowName("Kernels on the CPU")
+    if "simulated" in (row.get("timing"), row.get("copy_timing")):
+        return RowName(f"Simulator {row['device']}, in the host's wall time")
     gpu = f"GPU {row['device']}"
     if row.get("timing") == end_to_end.TIMING:
         return RowName(f"{gpu}, laid end to end as the starts are unknown")
@@ -189,7 +191,7 @@ APPEARANCES = {
     ),
     "copies": Appearance(
         _stream,
-        "device stream",
+        "device stream copy_timing",
         _copy,
         "direction source_memory destination_memory graph_id",
         {"number": "size_bytes", "call": "correlation_id"},
@@ -210,6 +212,23 @@ def counted_kernels(counters: dict[int, dict[str, float]]) -> Appearance:
         plain = _kernel(row | {"short_name": counted.label(row["short_name"])})
         own = {text(name): _value(n) for name, n in counters.get(row["kernel_id"], {}).items()}
         return plain._replace(category="counted kernel", arguments=own | plain.arguments)
+
+    kernels = APPEARANCES["kernels"]
+    return replace(kernels, look=with_counters, look_columns=f"{kernels.look_columns} kernel_id")
+
+
+def simulated_kernels(counters: dict[int, dict[str, float]]) -> Appearance:
+    """A slice is as long as the simulator took, so its label says the cycles."""
+
+    def with_counters(row: Row) -> Look:
+        plain, counts = _kernel(row), counters.get(row["kernel_id"], {})
+        own = {
+            text(name): _value(round(n) if math.isfinite(n) else n) for name, n in counts.items()
+        }
+        cycles = own.get("cycles (cycle)")
+        label = f"{plain.label}: {cycles:,} cycles" if isinstance(cycles, int) else plain.label
+        arguments = own | plain.arguments
+        return plain._replace(category="simulated kernel", label=label, arguments=arguments)
 
     kernels = APPEARANCES["kernels"]
     return replace(kernels, look=with_counters, look_columns=f"{kernels.look_columns} kernel_id")

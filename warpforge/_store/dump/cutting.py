@@ -8,6 +8,7 @@ import numpy as np
 
 from warpforge._journal.columns import Array, Columns, Events, no_records
 from warpforge._journal.operations import OWN_LAUNCH
+from warpforge._journal.simulation import FIRST_ID
 from warpforge._store import calls, salt
 from warpforge._store.device_work import has_times
 
@@ -15,13 +16,13 @@ _NONE = np.zeros(0, "i8")
 _LAUNCH_BITS = 20  # A launch's id is its operation's, above these.
 # Each segment repeats these, so they are no reason to keep an old one.
 _REPEATED = {"segment", "anchor", "process", "device", "span_begin"}
-_OF_A_MOMENT = ("log", "device_sample", "pause", "backend_calls")
+_OF_A_MOMENT = ("log", "device_sample", "pause", "backend_calls", "runtime_call")
 _OF_THE_WINDOWS = ("window_begin", "window_end", "steering")
-_OF_A_KERNEL = ("counter", "pc_sample", "salted_launch")
+_OF_A_KERNEL = ("counter", "core_counter", "pc_sample", "salted_launch")
 # What these say holds for the rest of a process.
 STANDING_LOSSES = {"gpu_unobserved", "cupti_conflict", "no_collector", "no_attribution"}
 STANDING_LOSSES |= {"counters_forbidden", "counters_busy", "counters_unavailable", "salt_refused"}
-_IN_A_SPAN = ("kernel", "copy", "call_begin", "operation", "log", "graph_node")
+_IN_A_SPAN = ("kernel", "copy", "call_begin", "operation", "log", "graph_node", "runtime_call")
 
 
 def last_sign_of_life(events: Events) -> int:
@@ -39,6 +40,14 @@ def _ends_of(ids: Array, ends: Columns, key: str) -> tuple[Array, Array]:
 def _at(values: Array, rows: Array, found: Array) -> Array:
     picked: Array = values[rows] * found if len(values) else np.zeros(len(rows), values.dtype)
     return picked
+
+
+def _yet_to_meet(ids: Array, met: Array) -> Array:
+    """Ids rise, so a call that is newer than all of `met` never will be. Vortex's rise apart."""
+    for is_vortex in (False, True):
+        if newest := met[(met >= FIRST_ID) == is_vortex].max(initial=0):
+            ids = ids[(ids <= newest) | ((ids >= FIRST_ID) != is_vortex)]
+    return ids[~np.isin(ids, met)]
 
 
 class Cutter:
@@ -119,12 +128,9 @@ class Cutter:
         is_recent = np.maximum(begins["time"], _at(ends["time"], rows, ended)) >= self._since
         # Without its kernel, a launch would seem never to have been confirmed.
         stays = np.where(is_unfinished, not self._has_skipped, is_recent & ~has_dropped) | has_kept
-        if correlations.any():
-            # Ids rise, so a call that is newer than all of these will never be met.
-            self._kept_work, self._dropped_work = (
-                ids[(ids <= correlations.max()) & ~np.isin(ids, correlations)]
-                for ids in (self._kept_work, self._dropped_work)
-            )
+        self._kept_work, self._dropped_work = (
+            _yet_to_meet(ids, correlations) for ids in (self._kept_work, self._dropped_work)
+        )
         is_unmet = ~np.isin(ends["call"], begins["call"])
         self._call_ends = ends.take(is_unmet)
         return {"call_begin": begins.take(stays), "call_end": ends.take(rows[stays & ended])}
