@@ -10,8 +10,10 @@ must name exactly the top of a stack, which a loop or a `goto` makes unknowable 
     flow        a function's blocks
     calls       which function calls which, and how
     order       the order of the blocks
+    lanes       what is known of the lanes at one point
     schedule    where lanes wait, and which branches are the same for all
     emit        the new text
+    errata      instructions to avoid
 """
 
 from warpforge._backends.vortex.divergence import calls, emit, isa, listing, schedule

@@ -7,7 +7,7 @@ assembler lengthens a branch that no longer reaches.
 
 import dataclasses
 
-from warpforge._backends.vortex.divergence import flow, isa
+from warpforge._backends.vortex.divergence import errata, flow, isa
 from warpforge._backends.vortex.divergence.calls import ENTRY, CallGraph
 from warpforge._backends.vortex.divergence.flow import Block
 from warpforge._backends.vortex.divergence.isa import GOES, MASK, SAVED, TICKET
@@ -118,7 +118,7 @@ class _Writer:
         lines.append(_Label(self._name(block, Door.RUN)))
         for statement in block.statements[code:]:
             if flow.callee(statement) is None:
-                lines.append(statement)
+                lines += errata.avoided(statement)
             else:
                 self._call(statement, bool(plan.waiting(block, Door.RUN)))
         if block is plan.flow.exit:

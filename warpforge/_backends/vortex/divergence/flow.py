@@ -44,7 +44,7 @@ class Block:
 
 @dataclasses.dataclass(frozen=True)
 class Flow:
-    """`blocks` are in the order of the text, between `head` and `tail`. `exit` is the one return."""
+    """`blocks` are in the text's order, from `head` to `tail`. `exit` is the one return."""
 
     head: Statement
     blocks: list[Block]

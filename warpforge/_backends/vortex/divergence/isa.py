@@ -52,7 +52,10 @@ _ARITHMETIC = re.compile(
 # Each comparison as one of four, and whether its operands change places.
 _COMPARISONS = {
     **{name: (name, False) for name in ("eq", "ne", "lt", "ge", "ltu", "geu")},
-    **{"gt": ("lt", True), "le": ("ge", True), "gtu": ("ltu", True), "leu": ("geu", True)},
+    "gt": ("lt", True),
+    "le": ("ge", True),
+    "gtu": ("ltu", True),
+    "leu": ("geu", True),
 }
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "ltu": "geu", "geu": "ltu"}
 
@@ -143,11 +146,11 @@ def warp_control(statement: Statement) -> WarpControl | None:
     if statement.op != ".insn" or len(statement.operands) != 6:
         return None
     opcode, funct3, funct7 = statement.operands[0].split()[-1], *statement.operands[1:3]
-    if opcode.upper() != "CUSTOM_0" and _number(opcode) != 0x0B:
+    if opcode.upper() != "CUSTOM_0" and number(opcode) != 0x0B:
         return None
-    if _number(funct3) is None or _number(funct7) is None:
+    if number(funct3) is None or number(funct7) is None:
         raise statement.refusal(f"write the fields of {statement.shown} as plain numbers")
-    known = _number(funct7) == 0 and int(funct3, 0) <= WarpControl.PRED
+    known = number(funct7) == 0 and int(funct3, 0) <= WarpControl.PRED
     return WarpControl(int(funct3, 0)) if known else None
 
 
@@ -164,7 +167,7 @@ def effect(statement: Statement) -> Effect:
     if _LOAD.fullmatch(op) or _ARITHMETIC.fullmatch(op):
         return Effect(frozenset(named[:1]), frozenset(named[1:]))
     if op == "csrr" and (
-        statement.operands[-1] == "mscratch" or _number(statement.operands[-1]) in _WARP_CSRS
+        statement.operands[-1] == "mscratch" or number(statement.operands[-1]) in _WARP_CSRS
     ):
         return Effect(frozenset(named), frozenset())
     return Effect(CALL_CLOBBERS if op == "ecall" else frozenset(named))
@@ -174,7 +177,7 @@ def symbols(statement: Statement) -> list[str]:
     return [name for operand in statement.operands for name in SYMBOL.findall(operand)]
 
 
-def _number(text: str) -> int | None:
+def number(text: str) -> int | None:
     try:
         return int(text, 0)
     except ValueError:
