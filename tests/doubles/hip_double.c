@@ -16,7 +16,9 @@ enum { kInvalidValue = 1, kOutOfMemory = 2, kNoDevice = 100, kInvalidDevice = 10
 enum { kInvalidHandle = 400, kNotReady = 600, kLaunchFailure = 719, kMostAllocations = 4096 };
 
 typedef const char* (*ShimLaunch)(uint32_t, uint32_t, uint32_t, const uint64_t*, uint32_t);
-typedef struct { ShimLaunch launch; uint32_t arity; int device; } Function;
+typedef const char* (*ShimLaunch3d)(uint32_t*, uint32_t*, uint32_t, const uint64_t*, uint32_t);
+// A template, which is built without HIP's header, is launched along one axis only.
+typedef struct { void* launch; uint32_t arity; int device, is_template; } Function;
 typedef struct { int timed, device, queries; int64_t time_ns; } Event;
 typedef struct { char* start; size_t size; } Allocation;
 typedef struct { char *source, *code; int is_probe; } Program;
@@ -54,7 +56,9 @@ int hipGetDevicePropertiesR0600(char* properties, int device) {
   memset(properties, 0, 1472);
   strcpy(properties, "HIP double");
   *(size_t*)(properties + 288) = total_bytes();
+  *(size_t*)(properties + 296) = 65536;  // sharedMemPerBlock
   *(int*)(properties + 308) = setting("WAVE", 64);
+  *(int*)(properties + 320) = 1024;  // maxThreadsPerBlock
   *(int*)(properties + 388) = 2;  // multiProcessorCount
   *(int*)(properties + 744) = setting("POOLS", 1);
   strcpy(properties + 1160, target ? target : "gfx942:sramecc+:xnack-");
@@ -159,22 +163,26 @@ int hipEventElapsedTime(float* milliseconds, Event* start, Event* end) {
   return start->timed && end->timed ? 0 : fail(kInvalidHandle);
 }
 
-static ShimLaunch compile_in_python(const char* code, const char* entry) {
+static void* compile_in_python(const char* code, const char* entry) {
 #define PYTHON(result, name) ((result(*)())dlsym(RTLD_DEFAULT, #name))
   int state = PYTHON(int, PyGILState_Ensure)();
   void* module = PYTHON(void*, PyImport_ImportModule)("tests.doubles.hip_double");
   void* (*call)(void*, const char*, const char*, ...) = dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
   void* address = module ? call(module, "launcher", "ss", code, entry) : NULL;
   if (!address) PYTHON(void, PyErr_Print)();
-  ShimLaunch launch = address ? PYTHON(ShimLaunch, PyLong_AsVoidPtr)(address) : NULL;
+  void* launch = address ? PYTHON(void*, PyLong_AsVoidPtr)(address) : NULL;
   PYTHON(void, PyGILState_Release)(state);
   return launch;
 }
+static const char* run(Function* f, uint32_t* grid, uint32_t* block, uint32_t shared, uint64_t* words) {
+  if (f->is_template) return ((ShimLaunch)f->launch)(*grid, *block, shared, words, f->arity);
+  return ((ShimLaunch3d)f->launch)(grid, block, shared, words, f->arity);
+}
 int hipModuleLoadData(const char** module, const char* image) { *module = image; return 0; }
 int hipModuleGetFunction(Function** function, const char* module, const char* entry) {
-  Function found = {compile_in_python(module, entry), 0, current};
+  Function found = {compile_in_python(module, entry), 0, current, !!strstr(module, "-nogpuinc ")};
   if (!found.launch) return fail(kInvalidValue);
-  while (found.launch(0, 1, 0, NULL, found.arity)) ++found.arity;
+  while (run(&found, (uint32_t[]){0, 1, 1}, (uint32_t[]){1, 1, 1}, 0, NULL)) ++found.arity;
   *(*function = malloc(sizeof found)) = found;
   return 0;
 }
@@ -194,13 +202,15 @@ int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, 
     abort();
   }
   if (function->device != current) return fail(kInvalidDevice);
-  if (extra || shared > 65536 || grid_y * grid_z * block_y * block_z != 1) return fail(kInvalidValue);
+  if (extra || shared > 65536 || threads * block_y * block_z > 1024) return fail(kInvalidValue);
+  if (function->is_template && grid_y * grid_z * block_y * block_z != 1) return fail(kInvalidValue);
   if (setting("FAULTS", 0)) return fail(kLaunchFailure);
   uint64_t words[16];
   for (uint32_t index = 0; index < function->arity; ++index) words[index] = *arguments[index];
   pthread_mutex_lock(&lock);
   double_launch_stream = stream;
-  const char* fault = function->launch(blocks, threads, shared, words, function->arity);
+  uint32_t grid[] = {blocks, grid_y, grid_z}, block[] = {threads, block_y, block_z};
+  const char* fault = run(function, grid, block, shared, words);
   pthread_mutex_unlock(&lock);
   return fault ? fail(kLaunchFailure) : 0;
 }

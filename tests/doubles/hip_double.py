@@ -1,6 +1,7 @@
 """Builds a ROCm of test doubles, and runs the kernels of hip_double.c on the CPU shim."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -29,9 +30,23 @@ def launcher(code, entry):
     from warpforge._backends.templates import shim
 
     options, _, source = code.partition("\n")
+    source = source.removesuffix("\n")
     defines = [option[2:].split("=") for option in options.split() if option.startswith("-D")]
-    kernel = shim.Kernel(source.removesuffix("\n"), entry, {k: int(v) for k, v in defines})
-    return ctypes.cast(kernel._launch, ctypes.c_void_p).value
+    macros = {name: int(value) for name, value in defines}
+    if "-nogpuinc" in options.split():
+        function = shim.Kernel(source, entry, macros)._launch
+    else:
+        function = _plain_module(source, macros).function(entry)
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _plain_module(source, macros):
+    """The suite's files are compiled all at once, which takes a tenth of the time."""
+    from warpforge._backends.conformance import on_shim
+    from warpforge._backends.templates import shim
+
+    text = suite if source in (suite := on_shim.source()) else source
+    return shim.Module(text, re.findall(r'extern "C" __global__ void (\w+)', text), macros)
 
 
 def runtime():
