@@ -29,7 +29,7 @@ from warpforge._resources import resource
 _PATIENCE_S, _PATIENCE_A_FLOP_S = 600.0, 0.01
 
 # A finaliser can run inside any call, even one that holds the runtime's lock. So it only notes.
-_dead: collections.deque[tuple["Operations", Address]] = collections.deque()
+_dead: "weakref.WeakKeyDictionary[object, collections.deque[Address]]" = weakref.WeakKeyDictionary()
 
 
 class VortexArray(TypedArray, Resident):
@@ -40,7 +40,7 @@ class VortexArray(TypedArray, Resident):
         self._pointer = None
         if count := math.prod(shape):
             self._pointer = owner.malloc(count * FLOAT_BYTES)
-            weakref.finalize(self, _dead.append, (owner, self._pointer)).atexit = False
+            weakref.finalize(self, owner._dead.append, self._pointer).atexit = False
 
     def _write(self, values: Floats) -> "VortexArray":
         if self._pointer is not None:
@@ -72,8 +72,11 @@ class VortexArray(TypedArray, Resident):
 class Operations(Backend):
     """Every tier and salt level runs the same kernels, so that a program runs anywhere."""
 
+    _runtime: object  # Backends with the same one share memory.
+
     def __init__(self, mode: Mode) -> None:
         super().__init__(mode)
+        self._dead = _dead.setdefault(self._runtime, collections.deque())
         self._checker = Checker("vortex")
         self._operation_kernels: dict[str, Any] = {}
 
@@ -107,14 +110,14 @@ class Operations(Backend):
     def _free_dead_arrays(self) -> None:
         while True:
             try:
-                owner, pointer = _dead.popleft()
+                pointer = self._dead.popleft()
             except IndexError:
                 return
-            with contextlib.suppress(VortexError):  # It may have gone with a simulator that failed.
-                owner.free(pointer)
+            with contextlib.suppress(VortexError):  # No fault of the call that happens to be here.
+                self.free(pointer)
 
     def _gathered(self, operation: str, value: Any) -> VortexArray | NDArray[Any]:
-        is_here = isinstance(value, VortexArray) and value._owner is self
+        is_here = isinstance(value, VortexArray) and value._owner._runtime is self._runtime
         return value if is_here else host_numbers(operation, value)
 
     def _placed(self, value: VortexArray | NDArray[Any], dtype: DType) -> VortexArray:
@@ -165,6 +168,7 @@ class Operations(Backend):
             shape=problem.shape,
             flops=problem.flops,
             moved_bytes=problem.moved_bytes,
+            dtype=problem.dtype.name,
         ):
             self._launch_operation(problem, arrays, result)
         if problem.dtype is not FLOAT32:  # Vortex has no half precision.

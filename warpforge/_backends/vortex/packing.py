@@ -46,7 +46,7 @@ def addresses(value: object) -> Iterator[Address]:
         yield from addresses(value._pointer)
     elif isinstance(value, Mapping):
         yield from addresses(list(value.values()))
-    elif not isinstance(value, np.ndarray) or value.dtype == object:
+    elif not isinstance(value, np.ndarray) or value.dtype.hasobject:
         for item in _items(value) or ():
             yield from addresses(item)
 
