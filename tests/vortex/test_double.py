@@ -139,6 +139,21 @@ def test_only_a_buffers_rights_make_a_fault(bench):
     assert "access flags=1" in bench.output
 
 
+def test_a_vast_range_of_rights_costs_no_memory(bench):
+    script = """
+        vast = Handle()
+        assert vx.vx_mem_reserve(device, U64(1 << 20), U64(1 << 30), 4, byref(vast)) == 0
+        for offset, size, rights in (0, 64, 3), (8, 8, 1), (4, 4, 4), (12, 4, 3), (60, 4, 3):
+            vx.vx_mem_access(vast, U64(offset), U64(size), rights)
+        launch('k')
+        resident_pages = int(open('/proc/self/statm').read().split()[1])
+        say(counter(1), resident_pages < 50_000)
+    """
+    kernel = "li s0, 1 << 20; sw s0, 0(s0); lw t0, 8(s0); sw s0, 12(s0); sw s0, 60(s0); report 1"
+    assert bench.run(script, k=f"{kernel}; lw t0, 64(s0); report 2") == [[1, True]]
+    assert "violation from 0x100040" in bench.output
+
+
 def test_one_kernel_is_resident_and_a_running_one_is_not_cancelled(bench):
     script = "say(launch('k', 0), upload('k', Handle()))"
     assert bench.run(script, k="li t0, 5; meet zero, t0") == [[-1, -1]]

@@ -21,6 +21,8 @@ def build(folder):
 
     flags = ["-std=c++17", "-O1", "-frounding-math", "-fno-strict-aliasing", "-fvisibility=hidden"]
     library("2.so", *flags, HERE / "libvortex_double.cpp", "-pthread", "-ldl")
+    newest = (folder / "2.so").read_bytes()
+    (folder / "2.2.so").write_bytes(newest.replace(b"coalescer misses", b"?" * 16))
     stub = ["-nostdlib", "-xc", HERE / "other_versions_double.c"]
     for version, macro in _OTHER_VERSIONS.items():
         library(f"{version}.so", f"-D{macro}", "-fno-builtin", *stub)
@@ -75,10 +77,9 @@ class VortexDouble(Library):
         for name, value in settings.items():
             self._monkeypatch.setenv(f"VORTEX_DOUBLE_{name.upper()}", str(value))
         if "version" in settings:
-            version = str(settings["version"])
+            special = self._built / f"{settings['version']}.so"
             self.path.unlink()
-            file = f"{version if version in _OTHER_VERSIONS else 2}.so"
-            shutil.copy(self._built / file, self.path)
+            shutil.copy(special if special.exists() else self._built / "2.so", self.path)
         if driver:
             shutil.copy(self._built / "driver.so", self.folder / f"libvortex-{driver}.so")
             self._monkeypatch.setenv("VORTEX_DRIVER", driver)

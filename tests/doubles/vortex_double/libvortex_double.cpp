@@ -26,6 +26,8 @@ struct Device {
     u64 values[32];
   }* counters = new Counters[machine.shape.cores]{};
 
+  ~Device() { delete[] counters; }
+
   // Nothing stops a kernel, so this may never return.
   void finish() {
     if (is_running) pthread_join(thread, nullptr);
@@ -40,7 +42,7 @@ struct Device {
   }
 
   Buffer* hold(u64 address, u64 size, u64 extent, int rights) {
-    machine.memory.allow(address, size, rights);
+    machine.memory.rights.allow(address, size, rights);
     return buffers.add({this, address, size, extent});
   }
 
@@ -83,6 +85,9 @@ struct Device {
       fprintf(stream, "PERF: core%u: ", core);
       line(counter(core, 2), counter(core, 0));
     }
+    // Only later versions have these words, by which the runtime tells them from 2.2.
+    if (!machine.shape.is_2_2 && machine.counter_group == 2)
+      fprintf(stream, "PERF: coalescer misses=%ld\n", counter(0, 31));
     fputs("PERF: ", stream);
     line(all_instructions, longest);
     fflush(stream);
@@ -97,7 +102,7 @@ void leave_log(const char* path) {
 
 // The real library would read freed memory, with any result.
 bool covers(const Buffer* buffer, u64 offset = 0, u64 size = 0) {
-  if (buffer && !buffer->device) die("a buffer was used after vx_mem_free");
+  if (buffer && !buffer->device) die("a buffer was used after it was freed, or its device closed");
   return buffer && offset <= buffer->size && size <= buffer->size - offset;
 }
 
@@ -134,6 +139,7 @@ int vx_dev_close(Device* device) {
   if (refused(__func__) || !device) return -1;
   device->dump(stdout);
   device->finish();
+  delete device;
   leave_log("ramulator.stats.log");
   return 0;
 }
@@ -170,14 +176,14 @@ int vx_mem_reserve(Device* device, u64 address, u64 size, int rights, Buffer** o
 int vx_mem_free(Buffer* buffer) {
   if (refused(__func__, buffer ? buffer->address : 0)) return -1;
   if (!covers(buffer)) return 0;
-  buffer->device->machine.memory.allow(buffer->address, buffer->size, 0);
+  buffer->device->machine.memory.rights.allow(buffer->address, buffer->size, 0);
   buffer->device->buffers.remove(buffer);
   return 0;
 }
 
 int vx_mem_access(Buffer* buffer, u64 offset, u64 size, int rights) {
   if (refused(__func__, size, rights) || !covers(buffer, offset, size)) return -1;
-  buffer->device->machine.memory.allow(buffer->address + offset, size, rights);
+  buffer->device->machine.memory.rights.allow(buffer->address + offset, size, rights);
   return 0;
 }
 
@@ -222,7 +228,7 @@ int vx_upload_kernel_bytes(Device* device, char* image, u64 size, Buffer** out) 
   if (size > range[1] - range[0]) return -1;
   Buffer* buffer = device->reserve(range[0], range[1] - range[0], kRead | kWrite);
   if (buffer) {
-    device->machine.memory.allow(range[0], size, kRead);
+    device->machine.memory.rights.allow(range[0], size, kRead);
     device->machine.memory.copy(range[0], image + sizeof range, size, true);
   }
   return hand_over(buffer, out);

@@ -28,6 +28,11 @@ class Machine {
     }
   }
 
+  ~Machine() {
+    for (unsigned core = 0; core < shape.cores; ++core) delete[] cores_[core].shared;
+    free(cores_);
+  }
+
   void run(u64 entry, u64 arguments) {
     random_ = shape.seed;
     for (unsigned core = 0; core < shape.cores; ++core) reset(cores_[core], entry, arguments);

@@ -18,64 +18,96 @@ inline void scribble(void* bytes, u64 size) {
   for (u64 word = 0; word < size / 4; ++word) static_cast<u32*>(bytes)[word] = kNeverWritten;
 }
 
+// What is denied where. A range costs the same however long it is.
+class Rights {
+ public:
+  Rights() { *edges_ = {0, 0}; }
+  ~Rights() { free(edges_); }
+
+  // 0 means no rule, and so every right. Any other value gives just the rights that it has.
+  void allow(u64 address, u64 size, unsigned rights) {
+    if (!size) return;
+    u64 first = holding(address), last = holding(address + size);
+    u64 before = first + (edges_[first].start < address), after = count_ - last - 1;
+    unsigned beyond = edges_[last].denied;
+    edges_ = static_cast<Edge*>(realloc(edges_, (count_ + 2) * sizeof(Edge)));
+    memmove(edges_ + before + 2, edges_ + last + 1, after * sizeof(Edge));
+    edges_[before] = {address, rights ? 3 & ~rights : 0};
+    edges_[before + 1] = {address + size, beyond};
+    count_ = before + 2 + after;
+  }
+
+  unsigned denied(u64 address, unsigned size) const {
+    unsigned found = 0;
+    for (u64 at = holding(address); at < count_ && edges_[at].start < address + size; ++at)
+      found |= edges_[at].denied;
+    return found;
+  }
+
+ private:
+  struct Edge {
+    u64 start;
+    unsigned denied;  // Up to the next edge.
+  };
+
+  u64 holding(u64 address) const {
+    u64 low = 0;
+    for (u64 high = count_; high - low > 1;) {
+      u64 middle = (low + high) / 2;
+      (edges_[middle].start <= address ? low : high) = middle;
+    }
+    return low;
+  }
+
+  Edge* edges_ = static_cast<Edge*>(malloc(sizeof(Edge)));
+  u64 count_ = 1;
+};
+
 class Memory {
  public:
+  Rights rights;
+
+  ~Memory() {
+    for (uint8_t** table : tables_) {
+      for (u64 page = 0; table && page < kPagesInTable; ++page) free(table[page]);
+      free(table);
+    }
+  }
+
   // For a kernel's aligned access, which cannot cross a page.
   uint8_t* reach(u64 address, unsigned size, unsigned need) {
     if (address >> kAddressBits) throw Fault{"invalid memory address"};
-    Page* page = find(address, true);
-    unsigned at = address % kPage;
-    if (unsigned denied = page->denied[at] | page->denied[at + size - 1]; denied & need) {
+    if (unsigned denied = rights.denied(address, size); denied & need) {
       printf("Memory access violation from 0x%lx to 0x%lx, allowed=%u, access flags=%u\n", address,
              address + size, 3 & ~denied, need);
       fflush(stdout);
       throw Fault{"invalid memory address"};
     }
-    return page->bytes + at;
+    return byte_at(address);
   }
 
   // The host's copies pay no heed to rights.
   void copy(u64 address, void* host, u64 size, bool to_device) {
     auto* next = static_cast<uint8_t*>(host);
     for (u64 part; size; address += part, next += part, size -= part) {
-      part = within_page(address, size);
-      uint8_t* device = find(address, true)->bytes + address % kPage;
-      memcpy(to_device ? device : next, to_device ? next : device, part);
-    }
-  }
-
-  // 0 means no rule, and so every right. Any other value gives just the rights that it has.
-  void allow(u64 address, u64 size, unsigned rights) {
-    unsigned denied = rights ? 3 & ~rights : 0;
-    for (u64 part; size; address += part, size -= part) {
-      part = within_page(address, size);
-      if (Page* page = find(address, denied)) memset(page->denied + address % kPage, denied, part);
+      part = kPage - address % kPage;
+      if (size < part) part = size;
+      memcpy(to_device ? byte_at(address) : next, to_device ? next : byte_at(address), part);
     }
   }
 
  private:
   static constexpr u64 kPage = 4096, kPagesInTable = 1 << 14, kAddressBits = 39;
 
-  struct Page {
-    alignas(8) uint8_t bytes[kPage];
-    uint8_t denied[kPage];
-  };
-
-  static u64 within_page(u64 address, u64 size) {
-    u64 left = kPage - address % kPage;
-    return size < left ? size : left;
+  uint8_t* byte_at(u64 address) {
+    uint8_t**& table = tables_[address / kPage / kPagesInTable];
+    if (!table) table = static_cast<uint8_t**>(calloc(kPagesInTable, sizeof *table));
+    uint8_t*& page = table[address / kPage % kPagesInTable];
+    if (!page) scribble(page = static_cast<uint8_t*>(malloc(kPage)), kPage);
+    return page + address % kPage;
   }
 
-  Page* find(u64 address, bool create) {
-    Page**& table = tables_[address / kPage / kPagesInTable];
-    if (!table) table = static_cast<Page**>(calloc(kPagesInTable, sizeof(Page*)));
-    Page*& page = table[address / kPage % kPagesInTable];
-    if (!page && create) scribble((page = new Page{})->bytes, kPage);
-    return page;
-  }
-
-  // Pages are never given back: the double lives in short processes.
-  Page** tables_[(u64{1} << kAddressBits) / kPage / kPagesInTable] = {};
+  uint8_t** tables_[(u64{1} << kAddressBits) / kPage / kPagesInTable] = {};
 };
 
 struct Device;
@@ -91,6 +123,10 @@ struct Buffer {
 class Buffers {
  public:
   u64 used = 0;
+
+  ~Buffers() {
+    while (first_) remove(first_);
+  }
 
   u64 first_gap(u64 extent) const {
     u64 address = 0x10000;
