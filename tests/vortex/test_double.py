@@ -288,6 +288,17 @@ def test_arithmetic_at_its_corners(bench):
     assert dict(zip(operations, found, strict=True)) == expected
 
 
+def test_a_long_arithmetic_shift_is_a_logical_one_after_2_2(bench, any_vortex):
+    if any_vortex.is_double:
+        any_vortex.configure(xlen=64)
+    [[is_wide]] = bench.run("say(capability(7) >> 31 & 1)")
+    if not is_wide or b"coalescer misses" not in any_vortex.path.read_bytes():
+        pytest.skip("needs an RV64 SimX later than 2.2")
+    kernel = "li t0, -1; srai t1, t0, 40; sw t1, 0(a0); srai t1, t0, 31; sd t1, 8(a0)"
+    said = bench.run("launch('k'); say(*words(4)[::3])", k=kernel, xlen=64)
+    assert said == [[2**24 - 1, 2**32 - 1]]
+
+
 def test_the_double_is_shaped_by_its_settings(double, vortex_double):
     vortex_double.configure(cores=2, warps=8, threads=32, xlen=64, version="2.2")
     script = "launch('k'); say(*map(capability, (1, 2, 3)), *words(2)); capability(8)"

@@ -210,6 +210,8 @@ class Machine {
     bool narrow = on_words || !shape.wide;
     unsigned which = in.funct3(), family = on_registers ? in.funct7() : 0;
     bool alternate = (on_registers || which == 5) && in.funct7() & 32;
+    // SimX's fault after 2.2: an arithmetic shift by a constant of 32 or more is a logical one.
+    if (!shape.is_2_2 && !on_registers && in.funct7() == 33) alternate = false;
     if ((on_words && !shape.wide) || (family > 1 && family != 7 && family != 32)) throw Illegal{};
     FOR_LANES(warp_->mask) {
       i64 a = first(lane), b = on_registers ? second(lane) : in.immediate();
