@@ -145,7 +145,11 @@ def built_vortex_double(built):
 def vortex_double(built_vortex_double, tmp_path_factory, monkeypatch):
     """WARPFORGE_VORTEX names a libvortex test double, which `configure` shapes."""
     folder = tmp_path_factory.mktemp("libvortex")
-    return libvortex.VortexDouble(built_vortex_double, folder, monkeypatch)
+    yield (double := libvortex.VortexDouble(built_vortex_double, folder, monkeypatch))
+    # A runtime lives as long as its process, and so would the worker of each test's library.
+    if runtime := sys.modules.get("warpforge._backends.vortex.runtime"):
+        for library in [each for each in runtime._runtimes if each.path == str(double.path)]:
+            runtime._runtimes.pop(library).machine.end()
 
 
 @pytest.fixture
