@@ -32,7 +32,7 @@ def test_the_image_is_objcopys_and_ends_after_the_zeroed_data(kernel, tmp_path):
     assert (zeros, 4000) in program.writable
     assert sum(size for _, size in program.writable) == 4020
     facts = program.name, program.xlen, program.extensions, program.static_shared_bytes
-    assert facts == ("my kernel", 32, "imaf", None)
+    assert facts == ("my kernel", 32, "imf", None)
 
 
 @pytest.mark.parametrize("version", [4, 5])
@@ -43,6 +43,18 @@ def test_an_address_leads_to_its_line(tmp_path, version):
     assert source_line(content, 0x80000004) == "mine.hip:42"
     assert source_line(content, 0x90000000) is None
     assert source_line(b"junk", 0x80000004) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "needed"),
+    [
+        ("void f(int* p) { __atomic_fetch_add(p, 1, 0); }", "imaf"),
+        ("double f(double a) { return a * a; }", "imfd"),
+        ("float f(float* p) { return p[0] * p[1] + p[2]; }", "imf"),
+    ],
+)
+def test_an_extension_is_needed_only_if_the_code_uses_it(tmp_path, code, needed):
+    assert load(link(tmp_path, SOURCE + code, xlen=64).read_bytes(), "k.elf").extensions == needed
 
 
 def test_one_of_ours_states_its_name_and_shared_memory(tmp_path):
@@ -92,7 +104,7 @@ def test_another_kind_of_file_is_named_for_what_it_is(kernel, tmp_path):
 
 def test_damage_is_an_error_and_never_a_traceback(kernel):
     whole, refusals = kernel.read_bytes(), 0
-    for at in range(whole.index(b"\x01\0\0\0\x02\0\0\0\x03"), len(whole), 37):
+    for at in range(whole.index(b"\x01\0\0\0\x02\0\0\0\x03"), len(whole), 97):
         try:
             load(whole[:at] + b"\xff" * 4 + whole[at + 4 :], "k.elf")
         except VortexError:

@@ -16,9 +16,16 @@ if TYPE_CHECKING:
     from elftools.elf.elffile import ELFFile
 
 _MAGIC = b"\x7fELF"
-_WRITABLE, _ALLOCATED, _THREAD_LOCAL = 0x1, 0x2, 0x400  # Of a section's flags.
+_WRITABLE, _ALLOCATED, _CODE, _THREAD_LOCAL = 0x1, 0x2, 0x4, 0x400  # Of a section's flags.
 _COMPRESSED_CODE, _FLOAT_ABI = 0x1, 0x6  # Of the file's flags.
 _MOST_IMAGE_BYTES = 256 << 20
+# Kernels are often compiled for more than they use: Vortex's own for atomics, which its default
+# build lacks. These masks and values find each extension's instructions.
+_INSTRUCTIONS = {
+    "a": [(0x7F, 0x2F)],
+    "d": [(0x705F, 0x3007), (0x600_0073, 0x200_0043), (0x600_007F, 0x200_0053)],
+    "v": [(0x7F, 0x57)],
+}
 
 
 def _refusal(label: str, why: str) -> VortexError:
@@ -71,7 +78,7 @@ def _opened(content: bytes, label: str) -> Iterator["ELFFile"]:
     except LayoutError as error:
         raise _refusal(label, str(error)) from None
     except Exception as error:  # pyelftools meets damage with errors of every class.
-        detail = f"{type(error).__name__}: {error}"[:200]
+        detail = f"{type(error).__name__}: {error}".removesuffix(": ")[:200]
         why = f"it is damaged or cut short ({detail}): build or copy it again"
         raise _refusal(label, why) from error
 
@@ -136,7 +143,18 @@ def _extensions(elf: "ELFFile") -> str:
     found = re.search(rb"rv(?:32|64)([a-z0-9_]+)", section.data()) if section else None
     names = re.findall(r"(?:^|_)([a-z])\d+p\d+", found[1].decode()) if found else []
     by_abi = ["", "f", "fd", "fdq"][(elf["e_flags"] & _FLOAT_ABI) >> 1]
-    return "".join(dict.fromkeys([*names, *by_abi]))
+    code = [section.data() for section in _sections(elf) if section["sh_flags"] & _CODE]
+    words = {
+        int.from_bytes(data[at : at + 4], "little")
+        for data in code
+        for at in range(0, len(data), 4)
+    }
+    unused = {
+        name
+        for name, patterns in _INSTRUCTIONS.items()
+        if not any(word & mask == value for mask, value in patterns for word in words)
+    }
+    return "".join(name for name in dict.fromkeys([*names, *by_abi]) if name not in unused)
 
 
 def _symbol(elf: "ELFFile", name: str) -> int | None:

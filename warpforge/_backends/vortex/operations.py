@@ -22,6 +22,7 @@ from warpforge._backends.interface import Backend, Mode
 from warpforge._backends.operands import FLOAT_BYTES, Problem, Shape
 from warpforge._backends.vortex.errors import Status, VortexError
 from warpforge._backends.vortex.packing import Address, Resident
+from warpforge._backends.vortex.runtime import Runtime
 from warpforge._journal import simulation
 from warpforge._resources import resource
 
@@ -29,7 +30,9 @@ from warpforge._resources import resource
 _PATIENCE_S, _PATIENCE_A_FLOP_S = 600.0, 0.01
 
 # A finaliser can run inside any call, even one that holds the runtime's lock. So it only notes.
-_dead: "weakref.WeakKeyDictionary[object, collections.deque[Address]]" = weakref.WeakKeyDictionary()
+_dead: "weakref.WeakKeyDictionary[Runtime, collections.deque[Address]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class VortexArray(TypedArray, Resident):
@@ -72,7 +75,7 @@ class VortexArray(TypedArray, Resident):
 class Operations(Backend):
     """Every tier and salt level runs the same kernels, so that a program runs anywhere."""
 
-    _runtime: object  # Backends with the same one share memory.
+    _runtime: Runtime  # Backends with the same one share memory.
 
     def __init__(self, mode: Mode) -> None:
         super().__init__(mode)

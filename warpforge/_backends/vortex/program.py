@@ -58,6 +58,6 @@ class Program:
     image: bytes = field(repr=False)  # For vx_upload_kernel_bytes: two addresses, then flat bytes.
     layout: Layout
     static_shared_bytes: int | None  # Known only if WarpForge built it.
-    extensions: str = ""  # The one-letter ones that it was compiled for, if it says: "imaf".
+    extensions: str = ""  # The one-letter ones that it needs, such as "imf".
     writable: tuple[tuple[int, int], ...] = ()  # Address and size of each section of variables.
     local_bytes: int | None = None  # Of a core's local memory, if WarpForge built it for that.
