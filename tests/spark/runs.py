@@ -11,7 +11,7 @@ from tests.ring.rings import Job
 from tests.timeline.scenes import Program
 from warpforge._journal import host
 
-REAL = ("counted", "salted", "training", "triton-timing")
+REAL = ("counted", "salted", "training", "triton-timing", "vortex")
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 ODD_NAMES = ("it's a back\\slash ${user.name}", "100%_ß İΣ\n")
 _STEP, _STEPS = 10_000, 12

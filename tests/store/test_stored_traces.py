@@ -1,4 +1,4 @@
-"""Real H100 captures in each released format open, whole. Never edit a fixture: add one.
+"""Real H100 and SimX captures in each released format open, whole. Never edit a fixture: add one.
 
 The import also holds a few made-up rows of AMD's and Intel's formats.
 """

@@ -23,10 +23,18 @@ union all
 select short_name || if(kernel_id in (select kernel_id from counted_launches), ' (serialised)', ''),
     start_ns, duration_ns,
     if(backend = 'cpu', 'Kernels on the CPU', 'GPU ' || device || ' stream ' || stream)
-from kernels where start_ns is not null
+from kernels where start_ns is not null and timing <> 'simulated'
+union all
+select format('{}: {:,} cycles', name, cycles), start_ns, wall_ns,
+    'Simulator ' || device || ', in the host''s wall time'
+from vortex_launches
 union all
 select if(direction = 'memset', 'Memset', 'Copy ' || replace(direction, '_', ' ')), start_ns,
-    duration_ns, 'GPU ' || device || ' stream ' || stream
+    duration_ns, if(
+        copy_timing = 'simulated',
+        'Simulator ' || device || ', in the host''s wall time',
+        'GPU ' || device || ' stream ' || stream
+    )
 from copies where start_ns is not null
 """
 EVERY_ARROW = """

@@ -16,6 +16,7 @@ _CAUSES = """
 select cause, sum(idle_ns)::bigint as duration_ns from judged.gaps
 group by all order by duration_ns desc, cause
 """
+# The steps of a process whose only GPU is simulated would time the simulator.
 _STEPS = """
 select process_id, count(*) as count, count(*) filter (is_warm_up) as warm_up,
     (median(elapsed_ns) filter (not is_warm_up))::bigint as median_ns,
@@ -24,7 +25,11 @@ select process_id, count(*) as count, count(*) filter (is_warm_up) as warm_up,
     count(*) filter (elapsed_ns is null and not is_seen) as unseen,
     max(duration_ns) filter (elapsed_ns is null and not is_seen and not is_warm_up)
         as longest_unseen_ns
-from judged.steps group by all order by process_id
+from judged.steps
+where process_id not in (
+    select process_id from runtime_calls except select process_id from judged.bounds
+)
+group by all order by process_id
 """
 _STEPPED = """
 select min(end_ns - elapsed_ns) as from_ns, max(end_ns) as to_ns from judged.steps

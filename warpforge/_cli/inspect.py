@@ -25,7 +25,7 @@ def _launch(kernel: Row) -> Lines:
         "x".join(str(kernel[f"{part}_{axis}"] or 1) for axis in "xyz").removesuffix("x1x1")
         for part in ("grid", "block")
     )
-    blocks = f"{grid} blocks" if kernel["grid_x"] else ""
+    blocks = f"{grid} block{'s' * (grid != '1')}" if kernel["grid_x"] else ""
     if kernel["block_x"]:
         blocks = f"{blocks or 'blocks'} of {block} threads"
     words = [blocks] if blocks else []

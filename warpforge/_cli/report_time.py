@@ -176,7 +176,7 @@ def _figures(summary: Summary, steps: Row | None, served: Row | None) -> Iterato
 
 def parts(trace: Trace, summary: Summary, *, exact: bool) -> dict[str, Any]:
     found, served = step_times(trace, exact=exact), requests(trace, summary)
-    if summary["vortex"] and not summary["time_split"]:  # Steps would time only the simulator.
+    if summary["vortex"] and not summary["steps"]:  # They would time only the simulator.
         found = None
     steps = _steps(found, extent(trace)[0]) if found else None
     split = [] if summary["judged"]["is_serialized"] else summary["time_split"]

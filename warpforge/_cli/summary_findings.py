@@ -216,7 +216,6 @@ def time_lines(summary: Summary) -> Iterator[Text]:
     if summary["time_split"] and not summary["judged"]["is_serialized"]:
         yield from _split(summary["time_split"])
         yield from _idle(summary)
-    if summary["time_split"] or not summary["vortex"]:  # Or they time only the simulator.
-        yield from _steps(summary["steps"])
+    yield from _steps(summary["steps"])
     yield from _utilization(summary["flop_utilization"])
     yield from _requests(summary["requests"])

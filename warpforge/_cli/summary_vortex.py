@@ -24,7 +24,7 @@ def ratio(value: float | None) -> str:
 
 
 def device_words(device: Row) -> str:
-    return f"{device['name'] or 'Vortex'}: {configuration(device)}"
+    return f"Vortex on {device['driver'] or 'an unknown driver'}: {configuration(device)}"
 
 
 def simulator_words(summary: Summary) -> str | None:

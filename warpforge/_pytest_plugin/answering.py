@@ -39,6 +39,8 @@ def _latest_test(path: str, session: str, pid: int) -> Usage:
             break
         before = look.usage
         time.sleep(_SETTLING_S)
+    if look.usage.simulated or look.usage.cycles is not None:  # Vortex needs no collector.
+        return look.usage
     if _machine.recorded_vendor() == "amd":
         return look.usage._replace(doubts=[_ON_AMD])
     if not (look.observed or look.usage.doubts) and (reason := _why_no_gpu()):

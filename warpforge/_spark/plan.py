@@ -35,6 +35,8 @@ VIEWS = (
     "step_bounds",
     "steps",
     "stragglers",
+    "vortex_kernels",
+    "vortex_launches",
 )
 # The process of a view's row, and so its host, from the first of these columns that it has.
 _PROCESS_FROM = {"process_id": "v.process_id", "kernel_id": "shiftright(v.kernel_id, 38)"}
