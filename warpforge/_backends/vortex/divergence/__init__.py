@@ -10,6 +10,7 @@ must name exactly the top of a stack, which a loop or a `goto` makes unknowable 
     flow        a function's blocks
     calls       which function calls which, and how
     order       the order of the blocks
+    uniformity  what a block leaves the same in all lanes
     lanes       what is known of the lanes at one point
     schedule    where lanes wait, and which branches are the same for all
     emit        the new text
@@ -43,7 +44,7 @@ def rewrite(assembly: str, xlen: int) -> str:
     graph = calls.CallGraph(unit)
     plans: dict[str, schedule.Plan] = {}
     for name in graph.callers_first():
-        plans[name] = plan = schedule.Plan(graph.flows[name], graph.uniform_at_entry(name))
+        plans[name] = plan = schedule.Plan(graph.flows[name], graph.uniform_at_entry(name), xlen)
         graph.learn(plan.uniform_arguments, plan.uses_mask, name)
     return "".join(
         emit.function(plans[part.name], graph, xlen, number)

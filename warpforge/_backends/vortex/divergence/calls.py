@@ -7,7 +7,10 @@ from warpforge._backends.vortex.divergence import flow, isa, order
 from warpforge._backends.vortex.divergence.listing import SYMBOL, Function, Statement, Unit
 
 ENTRY = "kernel_body"
+OVERFLOW = "__wf_stack_overflow"
 _MOST_STATEMENTS = 500_000
+_SAVED_BYTES = 24  # The most that the pass saves at a call.
+_LIBRARY_BYTES = 256  # Allowed for a function that cannot be seen, such as libgcc's.
 # These come back into the unit, or leave it, with the pass's registers in a library's hands.
 _NOT_FOLLOWED = {"qsort", "qsort_r", "bsearch", "setjmp", "_setjmp", "longjmp", "_longjmp"}
 _ONLY_DESCRIBE = {".type", ".size", ".globl", ".global", ".weak", ".local", ".hidden", ".set"}
@@ -22,6 +25,11 @@ class CallGraph:
             for part in unit.parts
             if isinstance(part, Function)
         }
+        sections = (part.section for part in unit.parts if isinstance(part, Statement))
+        if ENTRY not in self._bodies or any(name.startswith(".gnu.lto") for name in sections):
+            raise Statement("").refusal(
+                f"the compiler did not write {ENTRY} as plain assembly: leave out -flto"
+            )
         self._callees = {
             name: [called for each in body if (called := self._defined(each))]
             for name, body in self._bodies.items()
@@ -41,8 +49,9 @@ class CallGraph:
             if any(each.op.startswith("lr.") for each in body)
         }
         self._check()
+        self._stack_bytes = self._measure_stacks()
         self._copies = itertools.count()
-        self.flows = {name: flow.build(self._spliced(name)) for name in self._bodies}
+        self.flows = {name: flow.build(self._written(name)) for name in self._bodies}
         self._uniform: dict[str, frozenset[str]] = {}
         self._use_mask: set[str] = set()
         self._spoil_mask: set[str] | None = None
@@ -64,6 +73,11 @@ class CallGraph:
             self._uniform[name] = self._uniform.get(name, uniform) & uniform
         if uses_mask:
             self._use_mask.add(caller)
+
+    def stack_check(self, name: str) -> int | None:
+        """The bytes that must be free on entry, for a function whose depth only the run shows."""
+        unbounded = name in self._recursive or name in self._pointed_at
+        return self._stack_bytes[name] if unbounded and OVERFLOW in self._bodies else None
 
     def lane_by_lane(self, call: Statement) -> bool:
         name = self._defined(call)
@@ -111,11 +125,9 @@ class CallGraph:
         return names
 
     def _check(self) -> None:
-        by_pointer = False
         for name, body in self._bodies.items():
             for statement in body:
                 called = flow.callee(statement)
-                by_pointer |= called == ""
                 if called in _NOT_FOLLOWED and called not in self._bodies:
                     raise statement.refusal(f"a kernel cannot call {called}: write it out")
                 if statement.op.startswith("lr.") and (name == ENTRY or name in self._gathering):
@@ -133,11 +145,43 @@ class CallGraph:
                 raise barrier.refusal(
                     f"{name} is recursive and reaches a barrier: make it a loop or a template"
                 )
-            if by_pointer and name in self._pointed_at:
+            if name in self._pointed_at:
                 raise barrier.refusal(
-                    f"{name} reaches a barrier, and may be called through a pointer or as a "
-                    "virtual function: call it by name"
+                    f"{name} reaches a barrier, so it cannot be virtual or have its address "
+                    "taken: call it by name"
                 )
+
+    def _measure_stacks(self) -> dict[str, int]:
+        """Each function's frame with those below it, leaving out the calls that close a cycle."""
+        needed: dict[str, int] = {}
+        for group in reversed(self._groups):
+            below = {}
+            for name in group:
+                body = self._bodies[name]
+                offsets = (each.operands[0] for each in body if each.op == ".cfi_def_cfa_offset")
+                calls = [
+                    _SAVED_BYTES + needed.get(self._defined(each) or "", _LIBRARY_BYTES)
+                    for each in body
+                    if flow.callee(each) is not None and not flow.is_mark(each)
+                ]
+                below[name] = max((isa.number(n) or 0 for n in offsets), default=0)
+                below[name] += max(calls, default=0)
+            needed.update(below)
+        if needed[ENTRY] > isa.STACK_BYTES:
+            raise self._bodies[ENTRY][0].refusal(
+                f"the kernel and what it calls need {needed[ENTRY]} bytes of stack, and a thread "
+                f"has {isa.STACK_BYTES}: keep large arrays in a buffer"
+            )
+        return needed
+
+    def _written(self, name: str) -> list[Statement]:
+        if name == ENTRY or name not in self._gathering:
+            return self._spliced(name)
+        # Only its copies run. What describes it stays, around an instruction that is illegal.
+        head, *body = self._bodies[name]
+        first = next(each for each in body if each.is_instruction)
+        kept = (each for each in body if each is first or not each.is_instruction)
+        return [head, *(each.changed("unimp") if each is first else each for each in kept)]
 
     def _spliced(self, name: str) -> list[Statement]:
         """A body, with a copy of each callee that reaches a barrier in place of its call.
@@ -161,7 +205,6 @@ class CallGraph:
         """The instructions and labels alone. To a debugger, they are part of the call's line."""
         head, *body = self._spliced(name)
         end = f".Lwf_copy{next(self._copies)}"
-        # The pass gives a function's last labels no block, but a copy has code after them.
         labels = {each.label: f"{end}_{n}" for n, each in enumerate(body) if each.label}
         copy = []
         for statement in body:

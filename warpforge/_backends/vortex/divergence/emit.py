@@ -6,9 +6,11 @@ assembler lengthens a branch that no longer reaches.
 """
 
 import dataclasses
+import itertools
+import re
 
 from warpforge._backends.vortex.divergence import errata, flow, isa
-from warpforge._backends.vortex.divergence.calls import ENTRY, CallGraph
+from warpforge._backends.vortex.divergence.calls import ENTRY, OVERFLOW, CallGraph
 from warpforge._backends.vortex.divergence.flow import Block
 from warpforge._backends.vortex.divergence.isa import GOES, MASK, SAVED, TICKET
 from warpforge._backends.vortex.divergence.listing import Statement
@@ -58,6 +60,8 @@ class _Writer:
         self._load, self._store = ("ld", "sd") if xlen == 64 else ("lw", "sw")
         self._lines: list[_Line] = []
         self._saves = False
+        text = "".join(each.text for block in plan.flow.blocks for each in block.statements)
+        self._anchors = set(re.findall(r"%pcrel_lo\(\s*([\w.$]+)", text))
 
     def text(self) -> str:
         whole = self._plan.flow
@@ -67,21 +71,28 @@ class _Writer:
             self._block(block)
             if block is before_exit:
                 self._block(whole.exit)
-        start: list[_Line] = []
-        if self._plan.uses_mask:
-            start.append(f"csrr {MASK}, {_ACTIVE_LANES}")
-        if whole.head.label == ENTRY and (self._saves or self._calls()):
-            start += [f"li {SAVED}, {-isa.STACK_BYTES}", f"add {SAVED}, {SAVED}, sp"]
-        # After the directives that open the function, so that its unwinding table covers them.
-        opening = 0
-        for opening, line in enumerate(self._lines):  # noqa: B007
-            if not isinstance(line, Statement) or line.is_instruction:
-                break
-        self._lines[opening:opening] = start
+        # After the directives that open the function, so that its unwinding table covers it.
+        opening = next(
+            number
+            for number, line in enumerate(self._lines)
+            if not isinstance(line, Statement) or line.is_instruction
+        )
+        self._lines[opening:opening] = self._start(whole.head.label)
         return _written([whole.head, *self._lines, *whole.tail])
 
-    def _calls(self) -> bool:
-        return bool(self._plan.uniform_arguments)
+    def _start(self, name: str) -> list[_Line]:
+        lines: list[_Line] = []
+        if name == ENTRY and (self._saves or self._plan.uniform_arguments):
+            lines += [f"li {SAVED}, {-isa.STACK_BYTES}", f"add {SAVED}, {SAVED}, sp"]
+        elif needed := self._graph.stack_check(name):
+            # Lanes that run together have made the same calls, so they agree.
+            enough, too_deep = f"{self._prefix}_enough", f"{self._prefix}_too_deep"
+            lines += [f"li {GOES}, {needed}", f"add {GOES}, {GOES}, {SAVED}"]
+            lines += [_Jump(too_deep, isa.Condition("geu", "sp", GOES), enough)]
+            lines += [_Label(too_deep), f"tail {OVERFLOW}", _Label(enough)]
+        if self._plan.uses_mask:
+            lines.append(f"csrr {MASK}, {_ACTIVE_LANES}")
+        return lines
 
     def _label(self, block: Block, door: Door) -> str:
         # A latch has no code, so the warp may as well go straight on.
@@ -97,13 +108,16 @@ class _Writer:
     def _name(self, block: Block, door: Door) -> str:
         return f"{self._prefix}_{self._plan.rank[block]}_{door.name.lower()}"
 
+    def _may_lead(self, statement: Statement) -> bool:
+        """Whether code may be put after it. The label of an `auipc` must stay on it."""
+        return not statement.is_instruction and statement.label not in self._anchors
+
     def _block(self, block: Block) -> None:
         plan, lines = self._plan, self._lines
         if block not in plan.rank:
             lines += block.statements
             return
-        code = next((n for n, s in enumerate(block.statements) if s.is_instruction), None)
-        code = len(block.statements) if code is None else code
+        code = len(list(itertools.takewhile(self._may_lead, block.statements)))
         lines += block.statements[:code]
         if waiting := plan.waiting(block, Door.CHECK):
             lines += [_Label(self._name(block, Door.WAKE)), _WAKE_ALL]

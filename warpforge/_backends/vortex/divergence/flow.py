@@ -63,6 +63,10 @@ def gather(statement: Statement) -> Gather | None:
     return _MARKS.get(callee(statement) or "")
 
 
+def is_mark(statement: Statement) -> bool:
+    return callee(statement) in (*_MARKS, _END_OF_GATHERED)
+
+
 def normalise(body: list[Statement], macros: set[str]) -> list[Statement]:
     """Leaves one spelling each of jump, call and return, and refuses what cannot be followed.
 

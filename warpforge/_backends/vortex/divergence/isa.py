@@ -49,6 +49,8 @@ _ARITHMETIC = re.compile(
     r"|f(add|sub|mul|div|sqrt|min|max|n?madd|n?msub|sgnj[nx]?|neg|abs|mv|cvt|eq|[lg][te]|class)\..*"
 )
 
+_LINEAR = {"mv": (1,), "addi": (1,), "add": (1, 1), "sub": (1, -1), "neg": (-1,)}
+
 # Each comparison as one of four, and whether its operands change places.
 _COMPARISONS = {
     **{name: (name, False) for name in ("eq", "ne", "lt", "ge", "ltu", "geu")},
@@ -99,10 +101,23 @@ class Condition:
 
 @dataclasses.dataclass(frozen=True)
 class Effect:
-    """The registers that are written. They are uniform if all of `reads` are: None is never."""
+    """The places that are written, and with what.
+
+    That is the sum of `terms`, each a place and its factor, and of something uniform. Or it depends
+    only on `reads`. With neither, it may be anything.
+    """
 
     writes: frozenset[str]
     reads: frozenset[str] | None = None
+    terms: tuple[tuple[str, int], ...] | None = None
+
+
+def is_load(statement: Statement) -> bool:
+    return bool(_LOAD.fullmatch(statement.op))
+
+
+def is_store(statement: Statement) -> bool:
+    return bool(_STORE.fullmatch(statement.op))
 
 
 def register(operand: str) -> str | None:
@@ -163,6 +178,8 @@ def effect(statement: Statement) -> Effect:
         return Effect(frozenset(named[1:] if len(statement.operands) == 3 else ()))
     if _names_a_variable(statement):
         return Effect(frozenset(named), frozenset())
+    if factors := _factors(statement):
+        return Effect(frozenset(named[:1]), terms=tuple(zip(named[1:], factors, strict=False)))
     # All lanes load at one moment, so one address gives one value. No two lanes share a stack.
     if _LOAD.fullmatch(op) or _ARITHMETIC.fullmatch(op):
         return Effect(frozenset(named[:1]), frozenset(named[1:]))
@@ -171,6 +188,13 @@ def effect(statement: Statement) -> Effect:
     ):
         return Effect(frozenset(named), frozenset())
     return Effect(CALL_CLOBBERS if op == "ecall" else frozenset(named))
+
+
+def _factors(statement: Statement) -> tuple[int, ...]:
+    """By which a linear instruction multiplies its source registers."""
+    if statement.op == "slli" and (shift := number(statement.operands[-1])) is not None:
+        return (1 << shift % 64,)
+    return _LINEAR.get(statement.op, ())
 
 
 def symbols(statement: Statement) -> list[str]:

@@ -1,14 +1,17 @@
 """What is known, at one point of a function, of where a warp's lanes are and what they hold."""
 
 import dataclasses
-from collections.abc import Iterable
+import itertools
 
 from warpforge._backends.vortex.divergence.flow import Block
+from warpforge._backends.vortex.divergence.uniformity import Outcome
 
-# A register is listed if it is the same in all of a group's lanes. If two groups list it with the
-# same number, it is the same in both, and so stays uniform when they meet.
+# What is uniform in a group of lanes. If two groups list a fact with the same number, its value is
+# the same in both, and so it still holds when they meet.
 Values = dict[str, int]
 RUNNING = Block()
+# With more, only the running lanes' facts are kept. That costs cycles, but bounds the analysis.
+_MOST_GROUPS_FOLLOWED = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,17 +24,12 @@ class Lanes:
     def waiting(self) -> list[Block]:
         return [block for block in self.groups if block is not RUNNING]
 
-    @property
-    def uniform(self) -> set[str]:
-        return set(self.groups[RUNNING])
-
-    def written(self, registers: Iterable[str], uniform: set[str]) -> "Lanes":
-        """After the running lanes wrote `registers`, and were left with `uniform`."""
-        values = dict(self.groups[RUNNING])
-        for name in registers:
-            values.pop(name, None)
-            if name in uniform:
-                values[name] = 1 + max(group.get(name, 0) for group in self.groups.values())
+    def after(self, outcome: Outcome) -> "Lanes":
+        """The running lanes have run a block."""
+        values = {}
+        for fact in outcome.facts:
+            number = None if outcome.is_new(fact) else self.groups[RUNNING].get(fact)
+            values[fact] = number or 1 + max(group.get(fact, 0) for group in self.groups.values())
         return Lanes({**self.groups, RUNNING: values})
 
     def moved(self, source: Block, target: Block, *, all_of_them: bool = True) -> "Lanes":
@@ -52,22 +50,26 @@ class Lanes:
         A group that one side lacks is empty there, so it may be said to agree with any other.
         """
         blocks = [*self.groups, *(block for block in other.groups if block not in self.groups)]
-        sides = [(self.groups.get(block), other.groups.get(block)) for block in blocks]
-        shared = [(a, b) for a, b in sides if a is not None and b is not None]
-        result: list[Values] = [{} for _ in blocks]
-        for name in {name for a, b in sides for name in (a if a is not None else b or ())}:
-            pairs = [(a[name], b[name]) for a, b in shared if name in a and name in b]
-            theirs = dict(reversed(pairs))
-            ours = {b: a for a, b in reversed(pairs)}
-            numbers: dict[tuple[int | None, int | None], int] = {}
-            for values, (a, b) in zip(result, sides, strict=True):
-                if (a is not None and name not in a) or (b is not None and name not in b):
-                    continue
-                here = None if a is None else a[name]
-                there = None if b is None else b[name]
-                pair = (
-                    (ours.get(there or 0) if a is None else here),
-                    (theirs.get(here or 0) if b is None else there),
-                )
-                values[name] = numbers.setdefault(pair, len(numbers) + 1)
-        return Lanes(dict(zip(blocks, result, strict=True)))
+        result: dict[Block, Values] = {block: {} for block in blocks}
+        if len(blocks) > _MOST_GROUPS_FOLLOWED:
+            blocks = [RUNNING] * (RUNNING in result)
+        ours: dict[tuple[str, int], tuple[str, int, int]] = {}
+        theirs: dict[tuple[str, int], tuple[str, int, int]] = {}
+        keys: dict[Block, list[tuple[str, int, int]]] = {}
+        for block in blocks:
+            if block in self.groups and block in other.groups:
+                a, b = self.groups[block], other.groups[block]
+                keys[block] = [(fact, here, b[fact]) for fact, here in a.items() if fact in b]
+        if len(keys) < len(blocks):
+            for key in itertools.chain.from_iterable(keys.values()):
+                ours.setdefault((key[0], key[1]), key)
+                theirs.setdefault((key[0], key[2]), key)
+        numbers: dict[tuple[str, int, int], int] = {}
+        for block in blocks:
+            if block not in other.groups:
+                keys[block] = [ours.get(each, (*each, 0)) for each in self.groups[block].items()]
+            elif block not in self.groups:
+                pairs = other.groups[block].items()
+                keys[block] = [theirs.get((fact, n), (fact, 0, n)) for fact, n in pairs]
+            result[block] = {k[0]: numbers.setdefault(k, len(numbers) + 1) for k in keys[block]}
+        return Lanes(result)

@@ -12,6 +12,7 @@ import itertools
 from warpforge._backends.vortex.divergence import flow, isa, order
 from warpforge._backends.vortex.divergence.flow import Block
 from warpforge._backends.vortex.divergence.lanes import RUNNING, Lanes
+from warpforge._backends.vortex.divergence.uniformity import Outcome, Uniformity
 
 
 class Door(enum.IntEnum):
@@ -66,14 +67,14 @@ Ending = Together | Apart | Behind | Release
 
 
 class Plan:
-    def __init__(self, function: flow.Flow, uniform: frozenset[str]) -> None:
+    def __init__(self, function: flow.Flow, uniform: frozenset[str], xlen: int) -> None:
         self.flow = function
         self.rank = order.arrange(function)
         self.endings: dict[Block, Ending] = {}
         self.uniform_arguments: dict[str, frozenset[str]] = {}
         self._known: dict[tuple[Block, Door], Lanes] = {}
         self._queue: list[tuple[int, Door]] = []
-        self._effects = {block: _effects(block) for block in self.rank}
+        self._uniformity = Uniformity(self.rank, xlen)
         blocks = list(self.rank)
         self._reach(function.blocks[0], Door.RUN, Lanes({RUNNING: dict.fromkeys(uniform, 1)}))
         while self._queue:
@@ -110,20 +111,13 @@ class Plan:
 
     def _run(self, block: Block) -> None:
         lanes = self._known[block, Door.RUN]
-        uniform, written = lanes.uniform, set[str]()
-        for called, effect in self._effects[block]:
-            if called:
-                passed = self.uniform_arguments.get(called, isa.ARGUMENTS)
-                self.uniform_arguments[called] = passed & uniform
-            if effect.reads is not None and effect.reads <= uniform:
-                uniform |= effect.writes
-            else:
-                uniform -= effect.writes
-            written |= effect.writes
+        outcome = self._uniformity.after(block, lanes.groups[RUNNING])
+        for called, uniform in outcome.passed:
+            self.uniform_arguments[called] = self.uniform_arguments.get(called, uniform) & uniform
         if block.onward is not None:
-            self.endings[block] = self._end(block, block.onward, lanes.written(written, uniform))
+            self.endings[block] = self._end(block, block.onward, lanes.after(outcome), outcome)
 
-    def _end(self, block: Block, onward: Block, lanes: Lanes) -> Ending:
+    def _end(self, block: Block, onward: Block, lanes: Lanes, outcome: Outcome) -> Ending:
         if block.gather and (held := [b for b in lanes.waiting if b.gather is block.gather]):
             for other in held:
                 lanes = lanes.moved(other, other.successors[0])
@@ -131,7 +125,7 @@ class Plan:
             return Release(block.gather, way)
         if block.condition is None or block.taken is None or block.taken is onward:
             return Together(self._go(onward, lanes))
-        if {block.condition.left, block.condition.right} <= lanes.uniform:
+        if outcome.decides(block.condition):
             return Together(self._go(onward, lanes), self._go(block.taken, lanes))
         first, second = sorted(block.successors, key=self.rank.__getitem__)
         parted = lanes.moved(RUNNING, second, all_of_them=False)
@@ -192,14 +186,3 @@ class Plan:
                         f"{statement.shown} controls the warp where its lanes may have parted: "
                         "write plain branches and __syncthreads(), which need no help"
                     )
-
-
-def _effects(block: Block) -> list[tuple[str | None, isa.Effect]]:
-    """For each instruction, what it calls and what it writes."""
-    effects = []
-    for statement in block.statements:
-        if statement.is_instruction:
-            called = flow.callee(statement)
-            effect = isa.effect(statement) if called is None else isa.Effect(isa.CALL_CLOBBERS)
-            effects.append((called, dataclasses.replace(effect, writes=effect.writes - {"zero"})))
-    return effects
