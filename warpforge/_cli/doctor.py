@@ -34,6 +34,31 @@ def _backend_checks() -> Iterator[tuple[str, bool, str]]:
         yield subject, not faults, "; ".join(faults) or found.device_name
 
 
+def _vortex_checks() -> Iterator[tuple[str, bool, str]]:
+    """Only for those who use it. The library and the compiler are mended apart."""
+    from warpforge._backends.registry import backend
+    from warpforge._backends.vortex import library, toolchain
+
+    if not library.is_wanted():
+        return
+    try:
+        compiler = toolchain.find()
+        yield "Vortex compiler", True, f"{compiler.path}, {compiler.version}"
+    except WarpForgeError as error:
+        compiler = None
+        yield "Vortex compiler", False, str(error)
+    try:
+        gpu = backend("vortex")
+        device = gpu.get_device_properties()
+        found = f"{device.name}, version {device.version}, from {device.library}"
+        if compiler and (product := float(gpu.dot([2], [3]))) != 6:
+            yield "Backend vortex", False, f"{found}: a kernel gave {product} for 2 times 3"
+        else:
+            yield "Backend vortex", True, found
+    except WarpForgeError as error:
+        yield "Backend vortex", False, str(error)
+
+
 def doctor() -> None:
     """Say what works on this machine, and how to mend the rest."""
     from rich.table import Table
@@ -44,7 +69,7 @@ def doctor() -> None:
     table = Table(box=None, show_header=False, pad_edge=False)
     for overflow in ("ellipsis", "ellipsis", "fold"):
         table.add_column(no_wrap=overflow != "fold", overflow=overflow)
-    rows = [*checks(), *_backend_checks()]
+    rows = [*checks(), *_backend_checks(), *_vortex_checks()]
     said = {finding for _, _, finding in rows}
     rows += (row for row in drivers.checks() if row.finding not in said)
     for subject, works, finding in rows:

@@ -32,12 +32,18 @@ class WorkerError(VortexError):
         self.what, self.words = what, words
 
 
-def _end(process: "subprocess.Popen[bytes]", folder: str, owner: int) -> None:
+def _end(process: "subprocess.Popen[bytes]", ours: socket.socket, folder: str, owner: int) -> None:
+    """In a forked child, it only lets go of the parent's worker."""
     if os.getpid() == owner:
         process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_S)
         shutil.rmtree(folder, ignore_errors=True)
+    else:
+        process.returncode = 0  # Or Popen warns that it still runs.
+    ours.close()
+    if process.stdout:
+        process.stdout.close()
 
 
 def _how_it_ended(status: int | None) -> str:
@@ -83,7 +89,9 @@ class Connection:
                 env=environment,
                 start_new_session=True,  # Ctrl-C is for the program.
             )
-        self._end = weakref.finalize(self, _end, self.process, self.folder, os.getpid())
+        self._end = weakref.finalize(
+            self, _end, self.process, self._socket, self.folder, os.getpid()
+        )
         assert self.process.stdout
         self._output = self.process.stdout
         os.set_blocking(self._output.fileno(), False)
@@ -94,12 +102,9 @@ class Connection:
         return self._end.alive and self.process.poll() is None
 
     def end(self) -> None:
-        """In a forked child, it only lets go of the parent's worker."""
         self._end()
-        self._socket.close()
-        self._output.close()
 
-    def ask(self, name: str, *arguments: object, timeout_s: float = _ANSWER_S) -> Any:
+    def ask(self, name: str, *arguments: Any, timeout_s: float = _ANSWER_S) -> Any:
         self.transcript.forget()
         try:
             worked, result = self._exchange(marshal.dumps((name, arguments)), timeout_s)
@@ -122,11 +127,14 @@ class Connection:
         waiting = select.poll()
         waiting.register(self._output, select.POLLIN)
         while len(answer) < 8 + int.from_bytes(answer[:8], "little"):
-            if (left_s := deadline - time.monotonic()) <= 0:
+            left_s = max(deadline - time.monotonic(), 0.0)
+            waiting.register(self._socket, select.POLLOUT if unsent else select.POLLIN)
+            ready = dict(waiting.poll(min(left_s, 1.0) * 1000))
+            # An answer that came while this process was suspended is in time.
+            if not left_s and self._socket.fileno() not in ready:
                 what = f"Vortex did not answer in {timeout_s:g} s"
                 raise WorkerError(what, self.transcript.last_words(), Status.LAUNCH_TIMEOUT)
-            waiting.register(self._socket, select.POLLOUT if unsent else select.POLLIN)
-            for descriptor, _ in waiting.poll(min(left_s, 1.0) * 1000):
+            for descriptor in ready:
                 if descriptor == self._output.fileno():
                     if not self._listen():
                         waiting.unregister(descriptor)

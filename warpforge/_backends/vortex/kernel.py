@@ -14,6 +14,8 @@ class Kernel:
         self._start, self._end = (
             int.from_bytes(program.image[at : at + 8], "little") for at in (0, 8)
         )
+        # From here on it is writable, with the gaps: start-up code may clear across them.
+        self._variables = min((address for address, _ in program.writable), default=self._end)
 
     @property
     def name(self) -> str:

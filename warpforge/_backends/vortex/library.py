@@ -10,7 +10,12 @@ from warpforge._backends.vortex.errors import Status, VortexError
 VARIABLE = "WARPFORGE_VORTEX"
 _FILE = "libvortex.so"
 _SUPPORTED = "use a build of Vortex from 2.2 to commit 31e4765d"
-_ONLY_IN_3 = ["vx_device_open"]
+# Some trees on the way to 3.0 have its signatures, and only the later of these functions.
+_NEWER = {
+    "vx_device_open": "Vortex 3.x",
+    "vx_start_g": "Vortex 3.x",
+    "vx_copy_dev_to_dev": "newer than commit 31e4765d, and may be Vortex 3.x",
+}
 # 2.1 has the same functions with another memory map. Choosing a driver by name came after it.
 _SINCE_2_2 = b"VORTEX_DRIVER"
 # Nothing states the version. A library knows the later counters if its dump can print this one.
@@ -79,13 +84,13 @@ def find() -> Library:
 def load(library: Library, connection: Connection) -> tuple[str, str]:
     """Has the worker load it. Gives its path, and "2.2" or "2.3" for what came after that."""
     try:
-        path, lacking, newer = connection.ask("load", library.path, _ONLY_IN_3)
+        path, lacking, newer = connection.ask("load", library.path, list(_NEWER))
         content = Path(path).read_bytes()
     except (WorkerError, OSError) as error:
         remedy = f"set {VARIABLE} to the {_FILE} of a build of Vortex, or to its folder"
         raise VortexError(f"cannot load {_FILE} ({error}): {remedy}", Status.NO_DEVICE) from None
     if newer:
-        what = f"is Vortex 3.x (it exports {newer[0]}), whose calls take other arguments"
+        what = f"is {_NEWER[newer[0]]} (it exports {newer[0]}), whose calls take other arguments"
     elif "vx_dev_open" in lacking:
         what = "is not a Vortex runtime that WarpForge knows (it has no vx_dev_open)"
     elif lacking:

@@ -65,7 +65,7 @@ def check_shape(kernel: Kernel, device: Properties, block: Triple, shared_bytes:
         raise _misfit(
             kernel,
             f"a block of {block} has {threads:,} threads, and this device runs at most "
-            f"{device.max_threads_per_block} ({device.warps_per_core} warps of "
+            f"{device.max_threads_per_block} (a core has {device.warps_per_core} warps of "
             f"{device.warp_size}): use a smaller block",
         )
     static = kernel._program.static_shared_bytes or 0

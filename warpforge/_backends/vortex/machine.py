@@ -183,8 +183,8 @@ class Machine:
         Not by vx_upload_kernel_bytes, which makes variables with a starting value read-only.
         """
         self.prepare()
-        start, size_bytes = kernel._start, kernel._end - kernel._start
-        image = _lines(kernel._program.image[16:], size_bytes)
+        start = kernel._start
+        image = _lines(kernel._program.image[16:], kernel._end - start)
         places = [(start, image.size, _READ)]
         if self._library.driver == "simx":  # Wild pointers fault on both sides of it.
             top = memory.stacks_start(self.properties) - _STACK_ROOM_BYTES
@@ -195,9 +195,9 @@ class Machine:
             self._ask("release", self._image_places)
             self._ask("reserve", places)
             self._image_places = [place[0] for place in places]
-            # Vortex's own kernels have thread-local data from their last section on.
-            writable = [*kernel._program.writable, (kernel._end, image.size - size_bytes)]
-            self._ask("permit", [(at, size, _READ | _WRITE) for at, size in writable if size])
+            # To the end of the line, as Vortex's own kernels keep thread-local data after theirs.
+            if writable_bytes := start + image.size - kernel._variables:
+                self._ask("permit", [(kernel._variables, writable_bytes, _READ | _WRITE)])
             self._send([(start, image), *self._variables.get(kernel, ())])
             self.resident = kernel
 
@@ -242,14 +242,11 @@ class Machine:
     def _with_effects(self, run: Run, kernel: Kernel) -> Run:
         """A kernel can reach any allocation, through pointers that it finds in another."""
         pieces = self._fetch((each.address, each.shadow.size) for each in self.heap)
-        lines = (
-            (at - at % LINE_BYTES, rounded_up(at % LINE_BYTES + size, LINE_BYTES))
-            for at, size in kernel._program.writable
-        )
+        start = kernel._variables - kernel._variables % LINE_BYTES
         return run._replace(
             dump=self._ask("dump").decode(errors="replace"),
             allocations={each: data for each, (_, data) in zip(self.heap, pieces, strict=True)},
-            variables=self._fetch(lines),
+            variables=self._fetch([(start, rounded_up(kernel._end - start, LINE_BYTES))]),
         )
 
     def _reset(self) -> None:

@@ -24,7 +24,7 @@ IMAGES = 0x8000_0000
 LINE_BYTES = 64  # An FPGA's driver copies only whole lines.
 _ALIGNMENT = _GAP_BYTES = 256  # HIP's alignment. A kernel that runs off an end faults in the gap.
 _STACKS_TOP = {32: 0xFFFF_0000, 64: 0x1_FFFF_0000}
-_STACK_BYTES = 8 << 10
+_STACK_BYTES = 9 << 10  # A thread has 8 KiB, and a little more in our kernels.
 
 Bytes = NDArray[np.uint8]
 
@@ -34,7 +34,8 @@ def rounded_up(size: int, unit: int) -> int:
 
 
 def stacks_start(device: Properties) -> int:
-    return _STACKS_TOP[device.xlen] - device.cores * device.max_threads_per_block * _STACK_BYTES
+    threads = device.cores * device.warps_per_core * device.warp_size
+    return _STACKS_TOP[device.xlen] - threads * _STACK_BYTES
 
 
 @dataclass(eq=False)
@@ -137,7 +138,7 @@ class Heap:
 
     def whereabouts(self, address: int) -> str:
         """Of an address at which a kernel faulted."""
-        if address < HEAP_START:
+        if address < HEAP_START - _GAP_BYTES:
             return "which a null pointer would give"
         places = [(address - each.address - each.size_bytes, "past the end", each) for each in self]
         places += [(each.address - address, "before the start", each) for each in self]

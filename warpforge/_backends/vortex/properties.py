@@ -13,6 +13,7 @@ from warpforge._journal import simulation
 
 _EXTENSIONS = "imafdqcv"  # In the order of an ISA's name. Each is its letter's bit, as in `misa`.
 _PARTS = {"icache": 32, "dcache": 33, "l2": 34, "l3": 35, "shared": 36, "tensor": 38}
+_MOST_THREADS = 1024  # In a block, as in HIP.
 _SIMULATOR_FILE = re.compile(r"lib(simx|rtlsim|xrtsim|opae-c-sim)\.so")
 
 
@@ -83,7 +84,7 @@ def describe(
     same = Properties.__annotations__.keys() & vars(device).keys()
     properties = Properties(
         library=path,
-        max_threads_per_block=warps * threads,
+        max_threads_per_block=min(warps * threads, _MOST_THREADS),
         shared_bytes_per_block=device.shared_bytes // wraps,
         local_memory_bytes=device.shared_bytes,
         **{name: getattr(device, name) for name in same},

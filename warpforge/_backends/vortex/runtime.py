@@ -48,6 +48,11 @@ def _host_bytes(value: Any, role: str, *, is_written: bool) -> Bytes:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def _unwrapped(value: Any) -> Any:
+    """The result of an operation, such as `add`, stands for its pointer."""
+    return value._pointer if isinstance(value, packing.Resident) else value
+
+
 def _is_recording() -> bool:
     writer = current.writer()
     return writer is not None and not writer.paused
@@ -110,6 +115,7 @@ class Runtime:
             machine.free(allocation)
 
     def memcpy(self, destination: Any, source: Any, size_bytes: int | None) -> None:
+        destination, source = _unwrapped(destination), _unwrapped(source)
         is_to, is_from = isinstance(destination, Pointer), isinstance(source, Pointer)
         route = _ROUTES.get((is_to, is_from))
         with self._turn() as machine, simulation.copy(machine.device, route, size_bytes) as call:

@@ -199,8 +199,11 @@ def main(descriptor: int, parent: int, folder: str) -> None:
     _thread.start_new_thread(_watch, (parent, folder))
     try:
         _serve(descriptor)
-    except (ConnectionError, EOFError):
-        _leave(folder)
+    except (ConnectionError, EOFError):  # The parent died in the middle of a message.
+        pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
     _leave(folder)
 
 
