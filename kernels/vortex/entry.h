@@ -1,5 +1,7 @@
-// The types of a kernel's parameters, for the argument struct that the build writes.
+// What the build's own code uses: the argument struct, kernel_body and the divergence pass.
 #pragma once
+
+#include "block.h"
 
 namespace wf {
 
@@ -25,4 +27,9 @@ auto parameter(void (*)(First, Rest...)) {
 #define WF_ENTRY extern "C"
 #else
 #define WF_ENTRY extern "C" __attribute__((externally_visible))
+#endif
+
+#ifndef WF_NATIVE_DIVERGENCE
+// The divergence pass makes a function go here instead of overrunning its stack.
+WF_ENTRY __attribute__((used, noinline)) void __wf_stack_overflow() { wf::fail(WF_EXIT_STACK); }
 #endif

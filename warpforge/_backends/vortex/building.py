@@ -18,10 +18,8 @@ from warpforge._resources import resource
 
 __all__ = ["Target", "build", "kernel_names"]
 
+_HOST_CODE = re.compile(r"^[^/\n]*(<<<|\b(hipMalloc|cudaMalloc|hipLaunchKernel|int main\b))", re.M)
 _HINTS = {
-    r"hipMalloc|hipLaunchKernel|cudaMalloc|<<<|(iostream|vector)(: No such file|' file not found)": (
-        "the file must hold only device code, with no C or C++ library: launch it from Python"
-    ),
     r"undefined (reference|symbol)": "a kernel is linked with no library, so define what it calls",
     r"frame.larger.than": "a thread has 8 KiB of stack, so keep large arrays in a buffer",
 }
@@ -51,9 +49,10 @@ class _Unit:
     ) -> None:
         self.path, self.target, self.folder = path, target, folder
         self.compiler = toolchain.find()
-        for_compiler, self.for_linker = building_flags.split(options)
+        for_compiler, self.for_linker, macros = building_flags.split(options)
         self.flags = [*building_flags.compiling(self.compiler, target, path), *for_compiler]
-        self.text = f"#line 1 {_quoted(path)}\n" + source.removeprefix("\ufeff") + "\n\n"
+        source = source.removeprefix("\ufeff")
+        self.text = f'#line 1 "<options>"\n{macros}#line 1 {_quoted(path)}\n{source}\n\n'
         preprocessed = self._compiled("", "-E", "-DWF_FINDING_KERNELS")
         self.preprocessed = preprocessed.replace(folder.name, "")
         self.kernels = building_entry.kernels_in(self.preprocessed)
@@ -62,6 +61,8 @@ class _Unit:
         log = log.replace(f"{self.folder}{os.sep}", "").strip()
         lines = [line for line in log.splitlines() if not line.startswith("collect2:")]
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if re.search(sign, log)), "")
+        if not hint and _HOST_CODE.search(self.text):
+            hint = " (the file must hold only device code: launch it from Python)"
         summary = f"{self.path} does not build for Vortex{hint}"
         return VortexError("\n".join([f"{summary}:", *lines]), Status.INVALID_IMAGE)
 

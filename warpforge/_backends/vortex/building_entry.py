@@ -150,7 +150,7 @@ def choose(kernels: Sequence[Kernel], entry: str | None, path: str) -> tuple[Ker
     """The kernel that `entry` means, and its full name, with any template arguments."""
     if not kernels:
         raise VortexError(f"{path} defines no __global__ function", Status.INVALID_IMAGE)
-    listed = ", ".join(kernel.name for kernel in kernels)
+    listed = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
     matches, arguments = list(kernels), ""
     if entry is not None:
         asked = _ENTRY.fullmatch(entry)

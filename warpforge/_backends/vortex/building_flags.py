@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from warpforge._backends.vortex import toolchain
 from warpforge._backends.vortex.errors import Status, VortexError
@@ -91,19 +92,34 @@ def compiling(compiler: toolchain.Compiler, target: Target, path: str) -> list[s
     ]
 
 
-def split(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The user's options for the compiler, and those for the linker."""
-    if isinstance(options, str) or not all(
-        isinstance(option, str) and "\0" not in option for option in options
-    ):
+class Options(NamedTuple):
+    for_compiler: list[str]
+    for_linker: list[str]
+    macros: str  # As directives to follow our headers, which a macro such as T would break.
+
+
+def _directive(option: str) -> str:
+    name, equals, value = option[2:].partition("\n")[0].partition("=")
+    if option.startswith("-U"):
+        return f"#undef {name}\n\n"
+    return f"#undef {name.partition('(')[0]}\n#define {name} {value if equals else 1}\n\n"
+
+
+def split(given: Sequence[str]) -> Options:
+    if isinstance(given, str) or not all(isinstance(o, str) and "\0" not in o for o in given):
         raise VortexError(
-            f"options must be a list of strings such as ['-DTILE=4'], not {options!r}",
+            f"options must be a list of strings such as ['-DTILE=4'], not {given!r}",
             Status.INVALID_VALUE,
         )
-    for_compiler: list[str] = []
-    for_linker: list[str] = []
-    for option in options:
+    for_compiler, for_linker, macros = [], [], ""
+    words = iter(given)
+    for word in words:
+        option = word + next(words, "") if word in ("-D", "-U", "-I", "-L", "-l") else word
         is_archive = option.endswith(".a") and not option.startswith("-")
-        is_linkers = is_archive or option.startswith(("-l", "-L", "-Wl,", "-fuse-ld="))
-        (for_linker if is_linkers else for_compiler).append(option)
-    return for_compiler, for_linker
+        if is_archive or option.startswith(("-l", "-L", "-Wl,", "-fuse-ld=")):
+            for_linker.append(option)
+        elif option.startswith(("-D", "-U")) and option[2:].partition("=")[0] != "NDEBUG":
+            macros += _directive(option)
+        else:
+            for_compiler.append(option)
+    return Options(for_compiler, for_linker, macros)

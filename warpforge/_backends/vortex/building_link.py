@@ -25,7 +25,7 @@ def _undefined(pattern: re.Pattern[str], assembly: str) -> list[str]:
 
 
 def _glue(name: str, dynamic: Sequence[str]) -> str:
-    lines = ['#include "start.S"']
+    lines = ['.file "start.S"', '#include "start.S"']  # Or the ELF names a temporary file.
     # Every `extern __shared__` array starts where the static variables end.
     lines += ['.section .wf_dynamic_shared, "awT", @nobits', f".balign {16 if dynamic else 1}"]
     for array in dynamic:

@@ -3,6 +3,7 @@
 from warpforge._backends.vortex.errors import Status
 
 _ASSERT = 0x5705
+_STACK = 0x5706_0000
 _REFUSALS = {
     0x5701_0000: "the block has a side of 0, or more threads than a core or than 1024",
     0x5702_0000: "the grid has a side of 0",
@@ -19,6 +20,8 @@ def explain(code: int) -> str | None:
     if code >> 16 == _ASSERT:
         line = code & 0xFFFF
         return f"an assert failed on line {line}" if line else "an assert failed"
+    if code == _STACK:
+        return "a thread ran out of its 8 KiB of stack: recurse less deeply"
     return _REFUSALS.get(code)
 
 
