@@ -93,9 +93,10 @@ def test_the_label_of_an_auipc_stays_on_it():
         (".insn r 0x0b, 2, 0, a1, s11, x0; beqz s11, 1f; nop; 1: nop", {}, "controls the warp"),
         ("beqz s11, 1f; .insn r 11, 4, 0, x0, a0, a1; 1: nop", {}, "controls the warp"),
         ("lr.w a1, (a0)", {}, "put it in a __noinline__ function"),
+        ("lla a3, f; call qsort", {"f": "nop"}, "qsort is not defined here, and could call back"),
         ("call longjmp", {}, "cannot call longjmp"),
         ("call f", {"f": "call g", "g": f"{BARRIER}; call f"}, "recursive and reaches a barrier"),
-        ("lla a1, f; jalr a1", {"f": BARRIER}, "f reaches a barrier, so it cannot be virtual"),
+        ("lla a1, f; jalr a1", {"f": BARRIER}, "reaches a barrier, so it cannot be virtual"),
     ],
 )
 def test_what_cannot_be_made_right_is_refused_with_its_line(body, others, message):
@@ -106,7 +107,7 @@ def test_what_cannot_be_made_right_is_refused_with_its_line(body, others, messag
 def test_frames_that_together_exceed_the_stack_are_refused():
     frame = ".cfi_def_cfa_offset 5000"
     assert "call\tf" in rewritten(f"{frame}; call f", f="nop")
-    with pytest.raises(VortexError, match=r"need 100\d\d bytes of stack, and a thread has 8192"):
+    with pytest.raises(VortexError, match=r"needs 100\d\d bytes of stack, and a thread has 8192"):
         rewritten(f"{frame}; call f", f=frame)
 
 

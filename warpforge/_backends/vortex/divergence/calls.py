@@ -11,8 +11,7 @@ OVERFLOW = "__wf_stack_overflow"
 _MOST_STATEMENTS = 500_000
 _SAVED_BYTES = 24  # The most that the pass saves at a call.
 _LIBRARY_BYTES = 256  # Allowed for a function that cannot be seen, such as libgcc's.
-# These come back into the unit, or leave it, with the pass's registers in a library's hands.
-_NOT_FOLLOWED = {"qsort", "qsort_r", "bsearch", "setjmp", "_setjmp", "longjmp", "_longjmp"}
+_NOT_FOLLOWED = {"setjmp", "_setjmp", "longjmp", "_longjmp"}
 _ONLY_DESCRIBE = {".type", ".size", ".globl", ".global", ".weak", ".local", ".hidden", ".set"}
 _ONLY_DESCRIBE |= {".protected", ".section", ".string", ".asciz", ".ascii", ".addrsig_sym", ".file"}
 
@@ -125,29 +124,34 @@ class CallGraph:
         return names
 
     def _check(self) -> None:
+        has_pointers = not self._pointed_at.isdisjoint(self._bodies)
         for name, body in self._bodies.items():
             for statement in body:
                 called = flow.callee(statement)
-                if called in _NOT_FOLLOWED and called not in self._bodies:
-                    raise statement.refusal(f"a kernel cannot call {called}: write it out")
+                foreign = called and not self._defined(statement)
+                if foreign and called in _NOT_FOLLOWED:
+                    raise statement.refusal(f"a kernel cannot call {called}: return a status")
+                # A library does not keep to the reserved registers. Names with __ are libgcc's.
+                if foreign and has_pointers and not str(called).startswith("__"):
+                    raise statement.refusal(
+                        f"{called} is not defined here, and could call back through a function "
+                        "pointer: define it in the kernel's source"
+                    )
                 if statement.op.startswith("lr.") and (name == ENTRY or name in self._gathering):
                     raise statement.refusal(
                         "a compare-and-swap must run one lane at a time: "
                         "put it in a __noinline__ function that has no barrier"
                     )
         for name in filter(self._gathering.__contains__, self._bodies):
-            barrier = next(
-                each
-                for each in self._bodies[name]
-                if flow.gather(each) or self._defined(each) in self._gathering
-            )
+            # The first line that the compiler names in a function is that of its head.
+            head = next((s for s in self._bodies[name] if s.op == ".loc"), self._bodies[name][0])
             if name in self._recursive:
-                raise barrier.refusal(
-                    f"{name} is recursive and reaches a barrier: make it a loop or a template"
+                raise head.refusal(
+                    "this function is recursive and reaches a barrier: make it a loop or a template"
                 )
             if name in self._pointed_at:
-                raise barrier.refusal(
-                    f"{name} reaches a barrier, so it cannot be virtual or have its address "
+                raise head.refusal(
+                    "this function reaches a barrier, so it cannot be virtual or have its address "
                     "taken: call it by name"
                 )
 
@@ -168,8 +172,8 @@ class CallGraph:
                 below[name] += max(calls, default=0)
             needed.update(below)
         if needed[ENTRY] > isa.STACK_BYTES:
-            raise self._bodies[ENTRY][0].refusal(
-                f"the kernel and what it calls need {needed[ENTRY]} bytes of stack, and a thread "
+            raise Statement("").refusal(
+                f"with what it calls, it needs {needed[ENTRY]} bytes of stack, and a thread "
                 f"has {isa.STACK_BYTES}: keep large arrays in a buffer"
             )
         return needed
