@@ -177,6 +177,10 @@ def test_a_kernel_for_another_device_is_refused(vortex_double, tmp_path):
         assert (found[0], words in found[1]) == (200, True), found
     assert "No such file" in refusal(gpu.compile, "saxpy.hip")[1]
     assert "list of strings" in refusal(gpu.compile, hosting.SOURCE, options="-O1")[1]
+    kernel = probe(gpu)
+    vortex_double.configure(driver="rtlsim", shared_bytes=8192)
+    found = refusal(warpforge.backend("vortex").launch_kernel, kernel, 1, 1, [ADD, None, 0, None])
+    assert "16,384 bytes of local memory among blocks, and this device has 8,192" in found[1]
 
 
 def test_a_kernel_is_uploaded_when_it_is_launched_and_not_resident(vortex_double, tmp_path):
@@ -214,3 +218,27 @@ def test_threads_take_turns(vortex_double, monkeypatch, driver):
     assert (len(vortex_double.calls("vx_dev_open")), first.is_alive) == (
         (12, False) if driver == "simx" else (1, True)
     )
+
+
+def test_a_replay_that_fails_costs_only_its_counters(vortex_double, monkeypatch, capfd):
+    gpu, run = warpforge.backend("vortex"), machine.Machine.run
+
+    def run_once(*arguments, is_replay):
+        if is_replay:
+            vortex_double.once("abort", "vx_start")
+        return run(*arguments, is_replay=is_replay)
+
+    monkeypatch.setattr(machine.Machine, "run", run_once)
+    data = put(gpu, [1])
+    ran = gpu.launch_kernel(probe(gpu), 1, 1, [ADD, data, 1, None], counters="all")
+    assert ("fetches" in ran.counters, "shared_reads" in ran.counters) == (True, False)
+    assert get(gpu, data, 1) == [2]
+    assert "no memory counters, as its replay failed" in capfd.readouterr().err
+
+
+def test_an_operations_result_serves_as_a_pointer(vortex_double):
+    gpu = warpforge.backend("vortex")
+    array, found = gpu.array([1.5, 2.5]), np.zeros(2, np.float32)
+    gpu.memcpy(array, np.float32(4))
+    gpu.memcpy(found, array)
+    assert found.tolist() == [4, 2.5]

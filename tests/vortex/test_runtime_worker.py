@@ -18,6 +18,7 @@ from tests.vortex import hosting
 from tests.vortex.hosting import ADD, get, is_running, probe, put, refusal, wait_for, worker_of
 from tests.vortex.hosting import gpu as gpu
 from tests.vortex.hosting import own_runtimes as own_runtimes
+from warpforge._backends.vortex import machine
 from warpforge._backends.vortex.transcript import Transcript
 from warpforge._cli import doctor
 
@@ -180,3 +181,11 @@ def test_the_example_and_the_manuals_program_run(gpu, capsys):
     [program] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/vortex.md").read_text(), re.DOTALL)
     exec(program, {})
     assert re.fullmatch(r"\[0. 2. 4.\] \d+\n", capsys.readouterr().out)
+
+
+def test_a_worker_that_has_leaked_many_descriptors_is_replaced(vortex_double, monkeypatch):
+    monkeypatch.setattr(machine, "_MOST_DESCRIPTORS", 3)
+    gpu = warpforge.backend("vortex")
+    data, worker = put(gpu, [1]), worker_of(gpu)
+    gpu.launch_kernel(probe(gpu), 1, 1, [ADD, data, 1, None], counters="all")
+    assert (worker.is_alive, get(gpu, data, 1)) == (False, [2])

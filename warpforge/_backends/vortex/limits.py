@@ -69,6 +69,13 @@ def check_shape(kernel: Kernel, device: Properties, block: Triple, shared_bytes:
             f"{device.warp_size}): use a smaller block",
         )
     static = kernel._program.static_shared_bytes or 0
+    built_for = kernel._program.local_bytes
+    if static + shared_bytes and built_for not in (None, device.local_memory_bytes):
+        why = (
+            f"it shares out {built_for:,} bytes of local memory among blocks, and this device has "
+            f"{device.local_memory_bytes:,}: build it for this device"
+        )
+        raise _misfit(kernel, why, Status.INVALID_IMAGE)
     if static + shared_bytes > device.shared_bytes_per_block:
         wraps = device.shared_bytes_per_block < device.local_memory_bytes
         note = f" (it states {device.local_memory_bytes:,}, but SimX's wraps around)" * wraps

@@ -21,7 +21,8 @@ from warpforge._journal import simulation
 # SimX allows any access where no flag is set. This one is set, and allows nothing.
 _READ, _WRITE, _NO_ACCESS = 1, 2, 4
 _MESSAGE_BYTES = 4 << 20
-_RUNS_FOR_A_WORKER = 100  # SimX leaks a megabyte each time that it is opened.
+# Each time that it is opened, SimX leaks a megabyte, and a descriptor for each bank of memory.
+_RUNS_FOR_A_WORKER, _MOST_DESCRIPTORS = 100, 500
 # Left open: a page beside a reservation, Vortex's thread-local data after an image, and room for
 # larger stacks than usual.
 _MARGIN_BYTES, _THREAD_LOCAL_BYTES, _STACK_ROOM_BYTES = 8 << 10, 16 << 20, 256 << 20
@@ -260,9 +261,8 @@ class Machine:
         self._forget_device()
         self._runs += 1
         with contextlib.suppress(WorkerError):  # The run itself is complete.
-            self._ask("close")
-        if self._runs >= _RUNS_FOR_A_WORKER:
-            self.end()
+            if self._ask("close") > _MOST_DESCRIPTORS or self._runs >= _RUNS_FOR_A_WORKER:
+                self.end()
 
     def accept(self, kernel: Kernel, run: Run) -> None:
         self._variables[kernel] = run.variables

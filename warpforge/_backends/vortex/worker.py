@@ -102,9 +102,11 @@ class Library:
             _libc.dlopen(os.fsencode(driver_file), os.RTLD_LAZY | os.RTLD_NOLOAD)
         return [self._number("vx_dev_caps", key) for key in range(_CAPABILITIES)], _mapped_files()
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """Gives how many descriptors are still open."""
         self.release(list(self._reserved))
         self._call("vx_dev_close", self._device)
+        return len(os.listdir("/proc/self/fd"))
 
     def reserve(self, ranges: list[tuple[int, int, int]]) -> None:
         for address, size, flags in ranges:
