@@ -138,6 +138,12 @@ __forceinline__ float round(float x) { return roundf(x); }
 __forceinline__ float rint(float x) { return rintf(x); }
 __forceinline__ float fmin(float x, float y) { return fminf(x, y); }
 __forceinline__ float fmax(float x, float y) { return fmaxf(x, y); }
+__forceinline__ double fmin(float x, double y) { return fmin(double(x), y); }
+__forceinline__ double fmin(double x, float y) { return fmin(x, double(y)); }
+__forceinline__ double fmax(float x, double y) { return fmax(double(x), y); }
+__forceinline__ double fmax(double x, float y) { return fmax(x, double(y)); }
+__forceinline__ float fmin(float x, int y) { return fminf(x, y); }
+__forceinline__ float fmax(float x, int y) { return fmaxf(x, y); }
 __forceinline__ float copysign(float x, float y) { return copysignf(x, y); }
 __forceinline__ float fma(float x, float y, float z) { return fmaf(x, y, z); }
 

@@ -82,8 +82,15 @@ __forceinline__ float log2f(float x) {
 __forceinline__ float log10f(float x) { return logf(x) * 0.43429448190325182765f; }
 
 __forceinline__ float powf(float x, float y) {
+  if (__builtin_constant_p(y) && y == 2) return x * x;
   bool whole = rintf(y) == y, odd = whole & (rintf(y / 2) != y / 2);
-  float size = wf::select(fabsf(x) == 1, 1.f, exp2f(y * log2f(fabsf(x))));
+  auto [exponent, rest] = wf::logarithm(fabsf(x));
+  float fraction = rest * float(1 / M_LN2), bits = y * (exponent + fraction);
+  float held = fminf(fmaxf(bits, -152), 130), n = rintf(held);
+  // The whole bits are taken off before anything is rounded.
+  float left = wf::select(held == bits, fmaf(y, fraction, fmaf(y, exponent, -n)), 0.f);
+  float size = wf::select(bits != bits, NAN, wf::scaled_exp(left * float(M_LN2), int(n)));
+  size = wf::select(fabsf(x) == 1, 1.f, size);
   float power = wf::select(odd, copysignf(size, x), size);
   power = wf::select((x < 0) & (x > -INFINITY) & !whole, NAN, power);
   return wf::select(y == 0, 1.f, power);
@@ -102,6 +109,17 @@ __forceinline__ float tanf(float x) { return sinf(x) / cosf(x); }
 __forceinline__ void sincosf(float x, float* sine, float* cosine) {
   *sine = sinf(x), *cosine = cosf(x);
 }
+
+// Exact, by long division.
+inline float fmodf(float x, float y) {
+  float left = fabsf(x), divisor = fabsf(y), step = divisor;
+  if (!(left < INFINITY && divisor > 0)) return NAN;
+  if (left < divisor) return x;
+  while (2 * step <= left) step *= 2;
+  for (; step >= divisor; step /= 2) left -= wf::select(left >= step, step, 0.f);
+  return copysignf(left, x);
+}
+__forceinline__ float fmod(float x, float y) { return fmodf(x, y); }
 
 // The plain names take only float, as a double would lose its precision unseen.
 #define WF_OTHER_NAMES_(name)                                                          \
@@ -124,3 +142,7 @@ WF_OTHER_NAMES_(tan)
 __forceinline__ float __powf(float x, float y) { return powf(x, y); }
 __forceinline__ float pow(float x, float y) { return powf(x, y); }
 WF_UNAVAILABLE("there is only powf on Vortex: use float") double pow(double, double);
+
+namespace std {
+using ::fmod, ::pow;
+}

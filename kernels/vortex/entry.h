@@ -15,7 +15,8 @@ template <unsigned index, typename First, typename... Rest>
 auto parameter(void (*)(First, Rest...)) {
   if constexpr (index == 0) {
     static_assert(__is_trivially_copyable(First), "a kernel's parameters must be plain values");
-    return *static_cast<First*>(nullptr);
+    First* never_read = nullptr;
+    return *never_read;
   } else {
     return parameter<index - 1>(static_cast<void (*)(Rest...)>(nullptr));
   }

@@ -19,6 +19,11 @@
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
+#ifdef __clang__
+#define __restrict__  // clang would keep what it points to in a register, even across a barrier.
+#define __restrict
+#endif
+
 // All threads of a block have the same thread pointer.
 #define __shared__ thread_local
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];

@@ -18,15 +18,17 @@ __forceinline__ T __ldg(const T* at) {
     asm volatile(instruction " %0, %2, %1" : "=r"(value), "+A"(*at) : "r"(value)); \
     return value;                                                                  \
   }
-#define WF_ATOMICS_(T, width, sign)                 \
-  WF_ATOMIC_(atomicAdd, T, "amoadd." width)         \
-  WF_ATOMIC_(atomicExch, T, "amoswap." width)       \
-  WF_ATOMIC_(atomicAnd, T, "amoand." width)         \
-  WF_ATOMIC_(atomicOr, T, "amoor." width)           \
-  WF_ATOMIC_(atomicXor, T, "amoxor." width)         \
-  WF_ATOMIC_(atomicMin, T, "amomin" sign "." width) \
-  WF_ATOMIC_(atomicMax, T, "amomax" sign "." width) \
-  __forceinline__ T atomicSub(T* at, T value) { return atomicAdd(at, T(0ull - value)); }
+#define WF_ATOMICS_(T, width, sign)                     \
+  WF_ATOMIC_(atomicAdd, T, "amoadd." width)             \
+  WF_ATOMIC_(atomicExch, T, "amoswap." width)           \
+  WF_ATOMIC_(atomicAnd, T, "amoand." width)             \
+  WF_ATOMIC_(atomicOr, T, "amoor." width)               \
+  WF_ATOMIC_(atomicXor, T, "amoxor." width)             \
+  WF_ATOMIC_(atomicMin, T, "amomin" sign "." width)     \
+  WF_ATOMIC_(atomicMax, T, "amomax" sign "." width)     \
+  __forceinline__ T atomicSub(T* at, T value) {         \
+    return atomicAdd(at, static_cast<T>(0ull - value)); \
+  }
 WF_ATOMICS_(int, "w", "")
 WF_ATOMICS_(unsigned, "w", "u")
 #if __riscv_xlen == 64

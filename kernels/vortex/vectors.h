@@ -69,6 +69,11 @@ WF_VECTOR_OPERATOR_(-)
 WF_VECTOR_OPERATOR_(*)
 WF_VECTOR_OPERATOR_(/)
 
+template <typename V, typename = typename wf::Vector<V>::Type>
+__forceinline__ V operator-(V a) {
+  return wf::each_element(a, a, [](auto p, auto) { return -p; });
+}
+
 struct dim3 {
   uint32_t x, y, z;
   constexpr dim3(uint32_t x = 1, uint32_t y = 1, uint32_t z = 1) : x(x), y(y), z(z) {}

@@ -96,7 +96,8 @@ def test_arguments_keep_their_names_and_types_whatever_they_are_called():
     __global__ void other(int* p) { __shared__ int unused[50]; atomicAdd(p, unused[*p]); }
     namespace ns {
     template <typename T, int N>
-    __global__ void odd(const T* in, int32_t grid_dim, short, char arg2, Box box, float4 v, T* out) {
+    __global__ void odd(const T* in, int32_t grid_dim, short, char arg2, Box box, float4 v,
+                        T* out) {
       __shared__ T tile[N];
       tile[threadIdx.x] = *in;
       __syncthreads();

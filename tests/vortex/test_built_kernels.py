@@ -2,13 +2,14 @@
 
 import math
 import shutil
+import struct
 
 import numpy as np
 import pytest
 
 import warpforge
 from tests.driving import need
-from warpforge._backends.vortex import building, limits
+from warpforge._backends.vortex import building, limits, packing
 from warpforge._backends.vortex.errors import Status
 
 
@@ -34,7 +35,8 @@ def run(gpu, kernel, grid, block, values, *scalars, shared_bytes=0):
 INDICES = """
 __global__ void indices(unsigned* out) {
   dim3 t = threadIdx, b = blockIdx, size = blockDim, grid = gridDim;
-  unsigned block = (b.z * grid.y + b.y) * grid.x + b.x, thread = (t.z * size.y + t.y) * size.x + t.x;
+  unsigned block = (b.z * grid.y + b.y) * grid.x + b.x;
+  unsigned thread = (t.z * size.y + t.y) * size.x + t.x;
   unsigned* own = out + 9 * (block * size.x * size.y * size.z + thread);
   unsigned seen[] = {b.z, b.y, b.x, t.z, t.y, t.x, grid.z, unsigned(warpSize), 1};
   for (int i = 0; i < 9; ++i) own[i] += seen[i];
@@ -96,15 +98,42 @@ def test_blocks_on_one_core_have_their_own_shared_memory_and_barriers(gpu):
         assert out.tolist() == [[each] * stay for each in sums], (blocks, threads, stay, words)
 
 
+def test_the_compiler_keeps_no_value_across_a_barrier(gpu):
+    """It takes `__shared__` for thread-local, and `__restrict__` for untouched by anyone else."""
+    kernel = gpu.compile("""
+        __device__ __noinline__ void meet() { __syncthreads(); }
+        __global__ void relay(int* __restrict__ out, int last) {
+          __shared__ int word;
+          word = 1, out[0] = 1;
+          meet();
+          if (threadIdx.x == last) word = 20, out[0] = 300;
+          meet();
+          int seen = word + out[0];
+          out[1 + threadIdx.x] = seen;
+        }""")
+    threads = 2 * gpu.get_device_properties().warp_size
+    out = run(gpu, kernel, 1, threads, np.zeros(1 + threads, np.int32), threads - 1)
+    assert out[1:].tolist() == [320] * threads
+
+
 def test_the_device_itself_refuses_what_it_cannot_run(gpu, monkeypatch):
     """As it must for a host program that is not ours."""
     monkeypatch.setattr(limits, "check_shape", lambda *_: None)
     monkeypatch.setattr(limits, "triple", lambda kernel, value, name: value)
     kernel, device = gpu.compile(SHARING), gpu.get_device_properties()
-    one = (1, 1, 1)
+    one, pack = (1, 1, 1), packing.pack
+
+    def unchecked(program, grid, block, shared_bytes, values):
+        leading = struct.pack("<6IQ", *grid, *block, shared_bytes)
+        return leading + pack(program, one, one, 0, values)[len(leading) :]
+
+    monkeypatch.setattr(packing, "pack", unchecked)
     for grid, block, shared_bytes, words in [
         (one, (device.max_threads_per_block + 1, 1, 1), 0, "more threads than a core"),
         (one, (1 << 16, 1 << 16, 1), 0, "more threads than a core"),
+        (one, (1, 0, 1), 0, "the block has a side of 0"),
+        ((0, 1, 1), one, 0, "the grid has a side of 0"),
+        (one, one, 1 << 32, "more shared memory than the kernel was built"),
         (one, one, device.local_memory_bytes, "more shared memory than the kernel was built"),
         (one, one, (1 << 32) - 8, "more shared memory than the kernel was built"),
         (one, one, device.shared_bytes_per_block, "wraps around"),
@@ -165,18 +194,23 @@ def test_what_the_device_has_no_instruction_for_works_in_divergent_code(gpu):
           for (char byte : copy) sum += byte;
           ends = ends * 2.0f + make_float2(t, 0);
           values[t] = values[t] / pair.divisor + (long long)(values[t] * pair.scale)
-              + sum + max(t, 2u) + __popc(t) + __clz(t) + __ffs(t) + (__brev(t) >> 28) + int(ends.x);
+              + sum + max(t, 2u) + __popc(t) + __clz(t) + __ffs(t) + (__brev(t) >> 28)
+              + int(ends.x);
         }""")
     values = [(-7) ** (2 * t + t % 2) + t for t in range(9)]
 
     def expected(t, value):
         copy = ([t] * (24 - t) + [9] * t)[8 : 24 - t]
         copy[1 : t + 1] = copy[:t]
-        bits = t.bit_count() + 32 - t.bit_length() + (t & -t).bit_length() + int(f"{t:04b}"[::-1], 2)
+        bits = (
+            t.bit_count() + 32 - t.bit_length() + (t & -t).bit_length() + int(f"{t:04b}"[::-1], 2)
+        )
         return int(value / 11) + int(value * 0.75) + sum(copy) + max(t, 2) + bits + 3 + t
 
     out = run(gpu, kernel, 1, 8, values, {"scale": 0.75, "divisor": 11}, {"x": 1.5, "y": 0.0})
-    assert out.tolist() == [v if t % 3 == 1 or t == 8 else expected(t, v) for t, v in enumerate(values)]
+    assert out.tolist() == [
+        v if t % 3 == 1 or t == 8 else expected(t, v) for t, v in enumerate(values)
+    ]
 
 
 def _round_away(x):
@@ -193,6 +227,9 @@ FUNCTIONS = {
     "roundf(x)": (_round_away, 0),
     "fminf(x, 1)": (lambda x: np.fmin(x, 1), 0),
     "max(x, 1)": (lambda x: np.fmax(x, 1), 0),
+    "fmodf(x, 0.75f)": (lambda x: np.fmod(x, 0.75), 0),
+    "fmodf(-5, x)": (lambda x: np.fmod(-5, x), 0),
+    "rsqrtf(x)": (lambda x: 1 / np.sqrt(x), 4),
     "expf(x)": (np.exp, 4),
     "exp2f(x)": (np.exp2, 4),
     "logf(x)": (np.log, 4),
@@ -202,9 +239,9 @@ FUNCTIONS = {
     "sinf(x)": (lambda x: np.where(abs(x) <= 2**20, np.sin(x), np.nan), 4),
     "cosf(x)": (lambda x: np.where(abs(x) <= 2**20, np.cos(x), np.nan), 4),
     "tanf(x)": (lambda x: np.where(abs(x) <= 2**20, np.tan(x), np.nan), 4),
-    "powf(x, 3)": (lambda x: x**3, 200),
-    "powf(x, -0.5f)": (lambda x: abs(x) ** -0.5 * np.where((x < 0) & (x > -np.inf), np.nan, 1), 200),
-    "powf(-2, x)": (lambda x: np.power(-2.0, x), 200),
+    "powf(x, 3)": (lambda x: x**3, 4),
+    "powf(x, -0.5f)": (lambda x: abs(x) ** -0.5 * np.where((x < 0) & (x > -np.inf), np.nan, 1), 4),
+    "powf(-2, x)": (lambda x: np.power(-2.0, x), 4),
 }
 
 

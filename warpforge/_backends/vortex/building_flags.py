@@ -26,6 +26,8 @@ _FOR_GCC = (
     *("-ffixed-s10", "-ffixed-s11", "-fwhole-program", "-fno-extern-tls-init"),
     *("-fno-tree-loop-distribute-patterns", f"-Werror=frame-larger-than={_MOST_FRAME_BYTES}"),
     *("-Wno-builtin-declaration-mismatch", "-fmax-errors=10"),
+    # Or a `__shared__` variable is kept in a register across a call that has a barrier.
+    *("-fno-ipa-reference", "-fno-ipa-modref"),
 )
 _FOR_CLANG = (
     *("-ffixed-x26", "-ffixed-x27", "-fstandalone-debug", "-fno-addrsig", "-ferror-limit=10"),

@@ -58,5 +58,8 @@ WF_NO_EXCHANGE_(__shfl_xor)
 WF_NO_EXCHANGE_(__ballot)
 WF_NO_EXCHANGE_(__any)
 WF_NO_EXCHANGE_(__all)
+WF_NO_EXCHANGE_(__syncthreads_and)
+WF_NO_EXCHANGE_(__syncthreads_or)
+WF_NO_EXCHANGE_(__syncthreads_count)
 
 WF_UNAVAILABLE("a kernel cannot print on Vortex: write to a buffer") int printf(const char*, ...);
