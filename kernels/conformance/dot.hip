@@ -7,6 +7,8 @@ extern "C" __global__ void dot_product(const float* a, const float* b, int has_b
   float sum = 0;
   for (int i = blockIdx.x * blockDim.x + own; i < n; i += gridDim.x * blockDim.x)
     sum += has_b ? a[i] * b[i] : a[i];
+  // The last thread is made late, or warps that keep in step would pass with no barrier.
+  for (int turn = own == blockDim.x - 1 ? 24 : 0; turn > 0; --turn) (void)*(const volatile float*)a;
   partial[own] = sum;
   for (unsigned left = blockDim.x; left > 1; left = (left + 1) / 2) {
     __syncthreads();

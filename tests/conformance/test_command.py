@@ -5,7 +5,7 @@ import re
 import pytest
 
 import warpforge
-from tests.driving import ROOT, WARPFORGE, cli, cli_here, need, rows
+from tests.driving import ROOT, WARPFORGE, cli, cli_here, need
 from warpforge import Tier
 from warpforge._backends import selftest_vortex
 from warpforge._backends.conformance.suite import PARTS
@@ -51,7 +51,8 @@ def test_a_crash_a_fault_and_a_wrong_result_each_lose_only_their_part(tmp_path, 
     failed = ("SGEMM", "ReLU", "divergent control flow")
     assert marks(result, "the CPU shim") == [(n, "FAIL" if n in failed else "ok") for n in NAMES]
     for text in (
-        "SGEMM: its process ended with SIGKILL, at: SGEMM\n     last words\n",
+        "SGEMM: its process ended with SIGKILL, at: 25 x 27 x 33 in blocks of 32 x 8\n",
+        "8\n     last words\nok",
         "ReLU: 0 of 1 case\n     1,923 elements in blocks of 225: an illegal address\n",
         "flow: 7 of 8 cases\n     switch: out[0] is 4126537205 (never written), and should be ",
         "10 passed, 3 failed, 0 skipped",
@@ -85,6 +86,8 @@ def test_vortex_is_absent_only_if_no_library_was_named(tmp_path, monkeypatch):
     monkeypatch.setenv("WARPFORGE_VORTEX", str(tmp_path))
     with pytest.raises(warpforge.VortexError, match=r"has no libvortex\.so"):
         selftest_vortex.opened(0, Tier.CORRECTNESS)
+    with pytest.raises(AbsentError, match="no Vortex device 1"):
+        selftest_vortex.opened(1, Tier.CORRECTNESS)
 
 
 def test_vortex_without_a_compiler_is_described_and_fails_once(vortex_double, monkeypatch):
@@ -104,11 +107,21 @@ def test_vortex_passes_and_a_recording_has_each_part_in_a_span(any_vortex, compi
     assert result.returncode == 0, result.stdout + result.stderr
     assert marks(result, "vortex") == [(name, "ok") for name in NAMES]
     assert f"driver simx, {any_vortex.path}" in result.stdout
-    recorded = """select s.name, sum(value)::bigint from kernels k join spans s using (span_id)
-        join counters c using (kernel_id) where c.name = 'cycles' group by 1 order by min(k.start_ns)"""
     printed = re.findall(r"on vortex, (.+?): .*, ([\d,]+) cycles", result.stdout)
-    assert rows(tmp_path / "t", recorded) == [(n, int(c.replace(",", ""))) for n, c in printed]
-    assert len(printed) == len(NAMES)
+    with warpforge.open(tmp_path / "t") as trace:
+
+        def query(text):
+            return trace.sql(text).to_pylist()
+
+        recorded = query("""select s.name, sum(value)::bigint as cycles
+            from kernels k join spans s using (span_id) join counters c using (kernel_id)
+            where c.name = 'cycles' group by 1 order by min(k.start_ns)""")
+        assert [(row["name"], f"{row['cycles']:,}") for row in recorded] == printed
+        assert len(printed) == len(NAMES)
+        # It is not the recording check's workload, so each of that check's questions fails.
+        faults = list(selftest_vortex.faults(query, {"cores": 1, "counts": [[1, 1]] * 2}))
+        assert len(faults) == 7
+        assert faults[-1] == "the download was 148 bytes, and `copies` has []"
 
 
 def test_its_operations_and_its_recording_are_checked(any_vortex, compiler):
@@ -118,19 +131,11 @@ def test_its_operations_and_its_recording_are_checked(any_vortex, compiler):
     assert (result.returncode, "2 passed, 0 failed, 0 skipped" in result.stdout) == (0, True)
 
 
-def test_a_wrong_recording_of_vortex_has_faults(vortex_double, compiler, tmp_path):
-    def span(name):
-        return warpforge.span("download" if name in ("upload", "refused") else name)
-
-    with warpforge.trace(tmp_path / "t"):
-        launched = selftest_vortex.workload(warpforge.backend("vortex"), span)
-    cycles = launched["counts"][0][0]
-    launched["counts"][0][0] += 1
-    with warpforge.open(tmp_path / "t") as trace:
-        faults = selftest_vortex.faults(lambda text: trace.sql(text).to_pylist(), launched)
-        assert list(faults) == [
-            f"a kernel's cycles should be {cycles + 1}, and the trace has {cycles}",
-            "`runtime_calls` should have one malloc with size_bytes = 148, and has 0",
-            "`runtime_calls` should have one launch with result = 9, and has 0",
-            "the upload was 148 bytes, and `copies` has []",
-        ]
+def test_a_recording_that_disagrees_with_the_runtime_has_faults():
+    row = {"name": "vector_add", "backend": "vortex", "span": "launch", "cycles": 9, "cores": 2}
+    kernels = [row | {"instructions": 5}, row | {"instructions": 5, "cycles": 8}]
+    launched = {"cores": 2, "counts": [[9, 5], [9, 5]]}
+    assert list(selftest_vortex._kernel_faults(lambda text: kernels, launched)) == [
+        "a kernel's cycles should be 9, and the trace has 8",
+        "1 block counted 5 instructions, and 37 counted 5",
+    ]

@@ -29,7 +29,8 @@ def opened(device: int, tier: Tier) -> VortexBackend:
     try:
         backend = registry.backend("vortex", device, tier=tier)
     except VortexError as error:
-        if error.code in (Status.NO_DEVICE, Status.INVALID_DEVICE) and not library.is_wanted():
+        unwanted = error.code == Status.NO_DEVICE and not library.is_wanted()
+        if unwanted or error.code == Status.INVALID_DEVICE:  # `--device` may mean a GPU's number.
             raise AbsentError(str(error)) from None
         raise
     assert isinstance(backend, VortexBackend)

@@ -49,9 +49,9 @@ def _examine(backend: Backend, size: selftest.Size, tier: Tier) -> None:
 
 def _conform(runner: Runner, size: selftest.Size, first: int) -> None:
     for index, part in enumerate(suite.PARTS[first:], first):
-        _tell(begun=index, doing=part.name)
+        _tell(begun=index, doing="its inputs")
         with warpforge.span(part.name):
-            outcome = suite.run(part, runner, size)
+            outcome = suite.run(part, runner, size, lambda case: _tell(doing=case))
         _tell(outcome=outcome)
         if outcome.faulted:
             return
@@ -74,6 +74,7 @@ def _work_on_vortex(job: dict[str, Any], size: selftest.Size, tier: Tier) -> Non
         case "tier":
             with warpforge.span("operations"):
                 _examine(backend, size, tier)
+                backend.synchronize()  # It frees the last result.
         case "record":
             _tell(doing="recording")
             with warpforge.trace(job["folder"]):

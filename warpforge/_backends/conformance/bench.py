@@ -1,7 +1,7 @@
 """Where a part puts its arrays, launches its kernels and checks what they left."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,13 +58,15 @@ def _triple(sides: int | tuple[int, ...]) -> Triple:
 
 
 class Bench:
-    def __init__(self, runner: Runner, path: str, shapes: Shapes) -> None:
+    def __init__(
+        self, runner: Runner, path: str, shapes: Shapes, starting: Callable[[str], None]
+    ) -> None:
         self.shapes, self.random = shapes, np.random.default_rng(0)
         self.failures: list[str] = []
         self.notes: list[str] = []
         self.cycles: list[int | None] = []  # Of each launch.
         self.cases, self.errors = 0, 0
-        self._runner, self._path = runner, path
+        self._runner, self._path, self._starting = runner, path, starting
         self._arrays: list[Array] = []
         self._inputs: list[tuple[Array, NDArray[Any]]] = []
 
@@ -72,6 +74,7 @@ class Bench:
     def case(self, label: str) -> Iterator[None]:
         """It ends at its first fault. Its arrays are then freed, and the next case runs."""
         self.cases += 1
+        self._starting(label)
         try:
             yield
             for array, values in self._inputs:

@@ -48,8 +48,11 @@ PARTS = [
 ]
 
 
-def run(part: Part, runner: Runner, size: Size) -> Outcome:
-    bench, start_ns = Bench(runner, part.path, Shapes(runner.limits, size)), time.monotonic_ns()
+def run(
+    part: Part, runner: Runner, size: Size, starting: Callable[[str], None] = lambda case: None
+) -> Outcome:
+    bench = Bench(runner, part.path, Shapes(runner.limits, size), starting)
+    start_ns = time.monotonic_ns()
     part.check(bench)
     counted = [cycles for cycles in bench.cycles if cycles is not None]
     cycles = sum(counted) if counted == bench.cycles and not bench.failures else None
