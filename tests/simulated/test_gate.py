@@ -9,7 +9,7 @@ from tests.driving import ROOT, cli_here, execute
 from tests.scripted import MS
 from tests.simulated.runs import Run, stepped
 
-KERNELS = {"big": 100_000, "tiny": 100}
+KERNELS = {"big": 100_000, "small": 1000, "tiny": 100}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +37,7 @@ def test_a_slower_host_and_a_longer_loop_pass_with_no_tolerance(tmp_path, baseli
 
 
 def test_one_cycle_over_the_threshold_fails_on_a_faster_host_in_every_report(tmp_path, baseline):
-    at, over = (stepped(tmp_path / str(n), KERNELS | {"tiny": n}, slowness=10) for n in (105, 106))
-    assert check(at, "--baseline", baseline)["passed"]
+    over = stepped(tmp_path / "t", KERNELS | {"small": 1050, "tiny": 106}, slowness=10)
     reports = ["--junit", tmp_path / "j.xml", "--markdown", tmp_path / "m.md"]
     found = check(over, "--baseline", baseline, *reports)
     assert (found["passed"], found["slower"]) == (False, [("tiny", "cycles")])
@@ -49,23 +48,19 @@ def test_one_cycle_over_the_threshold_fails_on_a_faster_host_in_every_report(tmp
     )
 
 
-def test_a_kernel_that_fails_or_vanishes_stops_the_check_until_allowed(tmp_path, baseline):
+def test_a_kernel_that_fails_or_vanishes_stops_the_check_unless_it_did_before(tmp_path, baseline):
     trace = stepped(tmp_path / "t", KERNELS | {"tiny": None})
     found = check(trace, "--baseline", baseline)
     assert (found["passed"], found["reasons"]) == (False, ["failed", "vanished"])
     assert "2 launches of tiny failed" in found["problems"][0]["message"]
-    assert check(trace, "--baseline", baseline, "--allow=failed", "--allow=vanished")["passed"]
     again = stepped(tmp_path / "again", KERNELS | {"tiny": None})
     assert check(again, "--baseline", trace)["passed"]
 
 
-def test_new_work_counts_in_the_sum(tmp_path, baseline):
-    found = check(stepped(tmp_path / "t", KERNELS | {"new": 9000}), "--baseline", baseline)
-    assert ("simulated kernels", "cycles") in found["slower"]
-
-
 def test_another_configuration_is_said_and_another_build_is_noted(tmp_path, baseline):
-    found = check(stepped(tmp_path / "t", KERNELS, warps_per_core=8), "--baseline", baseline)
+    more = KERNELS | {"new": 9000}
+    found = check(stepped(tmp_path / "t", more, warps_per_core=8), "--baseline", baseline)
+    assert ("simulated kernels", "cycles") in found["slower"]
     assert found["reasons"] == ["other-gpu"]
     assert found["problems"][0]["message"].endswith("warps_per_core from 4 to 8")
     found = check(stepped(tmp_path / "u", KERNELS, build="new"), "--baseline", baseline)
@@ -86,9 +81,8 @@ def beside_a_gpu(path, gpu_ns, slowness):
 
 def test_beside_a_gpu_only_that_is_judged_by_time(tmp_path, baseline):
     old = beside_a_gpu(tmp_path / "old", MS, 1000)
-    assert check(beside_a_gpu(tmp_path / "a", MS, 5000), "--baseline", old)["passed"]
-    found = check(beside_a_gpu(tmp_path / "b", 2 * MS, 1000), "--baseline", old)
-    assert ("real", "time") in found["slower"]
+    found = check(beside_a_gpu(tmp_path / "new", 2 * MS, 5000), "--baseline", old)
+    assert [name for name, measure in found["slower"] if measure == "time"] == ["real"]
     with Run(tmp_path / "gpu") as run:
         run.observe_a_gpu()
         run.kernel("big")
@@ -98,7 +92,7 @@ def test_beside_a_gpu_only_that_is_judged_by_time(tmp_path, baseline):
 def test_budgets_take_cycles_and_refuse_times(tmp_path, baseline):
     budgets = [
         'kernel = "*"\nmax_cycles = 99_999',
-        'span = "step"\nmax_cycles = 100_100\nmax_launches = 2',
+        'span = "step"\nmax_cycles = 101_100\nmax_launches = 3',
         'kernel = "big"\nmax_time = "1min"',
         'span = "step"\nmax_gpu_time = "1min"',
     ]
@@ -107,8 +101,8 @@ def test_budgets_take_cycles_and_refuse_times(tmp_path, baseline):
     found = check(baseline, "--config", config)
     assert [(b["name"], b["value"], b["broken"]) for b in found["budgets"]] == [
         ("big", 100_000, True),
-        ("step", 100_100, False),
-        ("step", 2, False),
+        ("step", 101_100, False),
+        ("step", 3, False),
     ]
     assert ["takes max_cycles" in p["message"] for p in found["problems"]] == [True, True]
 

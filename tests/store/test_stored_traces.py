@@ -13,6 +13,7 @@ import warpforge
 from tests.driving import ROOT, cli, cli_here, losses, rows
 from warpforge._journal.layout import TraceFolder
 from warpforge._schema.events import FORMAT
+from warpforge._schema.tables import PROJECTION
 from warpforge._store.manifest import Manifest, known_slots
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -44,13 +45,15 @@ def test_a_stored_trace_keeps_every_row_and_column(tmp_path, archive):
     trace = unpacked(archive, tmp_path)
     assert cli_here("verify", trace).returncode == 0
     folders = {part.parent for part in trace.glob("*/0*.parquet")}
-    stored = {folder.name: pq.read_table(folder) for folder in folders}
+    whole = {folder.name: pq.read_table(folder) for folder in folders}
+    manifests = [json.loads(path.read_text()) for path in trace.glob("manifest/0*.json")]
+    is_old = any(manifest["projection"] != PROJECTION for manifest in manifests)
     for rebuilt in (False, True):
         assert not rebuilt or cli_here("rebuild", trace).returncode == 0
         with warpforge.open(trace) as opened:
             assert opened.table("kernels").num_rows
-            if rebuilt and "expired" in losses(trace):
-                stored = without_a_holes_edge(stored)
+            has_hole = (rebuilt or is_old) and "expired" in losses(trace)  # Opening rebuilds it.
+            stored = without_a_holes_edge(whole) if has_hole else whole
             for name, table in stored.items():
                 now = opened.table(name).select(table.column_names)
                 assert sorted(now.to_pylist(), key=repr) == sorted(table.to_pylist(), key=repr)

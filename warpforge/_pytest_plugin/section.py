@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    cycles = "-" if row["cycles"] is None else f"{row['cycles']:,}"
+    cycles = "-" if row.get("cycles") is None else f"{row['cycles']:,}"
     figures = [duration(row["gpu_ns"]), cycles, f"{row['kernels']:,}"]
     if row["name"] is None:
         return [*figures, "", "", "(fixtures)" if row["in_fixture"] else "(outside any test)"]
@@ -29,7 +29,7 @@ def _table(rows: list[Row]) -> Iterator[str]:
     table = [["GPU time", "Cycles", "Kernels", "Outcome", "Budget", "Test"], *map(_cells, rows)]
     if not any(row["budget"] for row in rows):
         table = [cells[:4] + cells[5:] for cells in table]
-    if all(row["cycles"] is None for row in rows):
+    if all(row.get("cycles") is None for row in rows):
         table = [cells[:1] + cells[2:] for cells in table]
     numbers = table[0].index("Outcome")
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -20,7 +20,7 @@ _IDS = {
     "copy": ("copy", "copy"),
     "window": ("window_begin", "window"),
 }
-_BACKENDS_COPIES = 1 << 37  # Where their ids begin.
+_BACKENDS_IDS = 1 << 37  # Where those of a backend's copies and calls begin.
 
 
 @dataclass
@@ -70,7 +70,7 @@ def survey(trace: TraceFolder, slot: int, first: int = 0) -> Writer:
             writer.facts.epoch_offset, writer.last_whole_segment = offset, segment.number
         for name, (kind, column) in _IDS.items():
             ids = events[kind][column]
-            ids = ids[ids < _BACKENDS_COPIES] if name == "copy" else ids
+            ids = ids[ids < _BACKENDS_IDS]
             writer.last_ids[name] = int(ids.max(initial=writer.last_ids[name]))
         for row in events.rows("pause"):
             is_paused = bool(writer.pauses) and writer.pauses[-1][1] == NEVER
