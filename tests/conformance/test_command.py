@@ -99,14 +99,13 @@ def test_vortex_without_a_compiler_is_described_and_fails_once(vortex_double, mo
     assert (result.returncode, "0 passed, 1 failed" in result.stdout) == (1, True)
 
 
-def test_vortex_passes_and_a_recording_has_each_part_in_a_span(any_vortex, compiler, tmp_path):
+def test_a_recording_has_each_part_in_a_span(simx, compiler, tmp_path):
     """The cycles that it prints are those in the trace."""
     selftest = [*WARPFORGE, "selftest", "--tiny", "--conformance", "--backend=vortex"]
     once = {"WARPFORGE_VORTEX_COUNTERS": "pipeline"}
     result = cli("run", "-o", tmp_path / "t", "--", *selftest, env=once, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert marks(result, "vortex") == [(name, "ok") for name in NAMES]
-    assert f"driver simx, {any_vortex.path}" in result.stdout
     printed = re.findall(r"on vortex, (.+?): .*, ([\d,]+) cycles", result.stdout)
     with warpforge.open(tmp_path / "t") as trace:
 
@@ -124,11 +123,14 @@ def test_vortex_passes_and_a_recording_has_each_part_in_a_span(any_vortex, compi
         assert faults[-1] == "the download was 148 bytes, and `copies` has []"
 
 
-def test_its_operations_and_its_recording_are_checked(any_vortex, compiler):
-    result = cli_here("selftest", "--backend=vortex", "--tier=optimized_observable")
+def test_vortex_passes_its_operations_its_recording_and_the_suite(any_vortex, compiler):
+    result = cli_here("selftest", "--tiny", "--backend=vortex")
+    assert marks(result, "vortex") == [(name, "ok") for name in NAMES], result.stdout
+    assert len(re.findall(r", [1-9][\d,]+ cycles, ", result.stdout)) == len(NAMES)
+    assert f"driver simx, {any_vortex.path}" in result.stdout
     assert "ok   vortex, OPTIMIZED_OBSERVABLE, its operations on tiny shapes" in result.stdout
     assert "ok   trace() on vortex" in result.stdout
-    assert (result.returncode, "2 passed, 0 failed, 0 skipped" in result.stdout) == (0, True)
+    assert (result.returncode, "15 passed, 0 failed, 0 skipped" in result.stdout) == (0, True)
 
 
 def test_a_recording_that_disagrees_with_the_runtime_has_faults():
@@ -139,3 +141,4 @@ def test_a_recording_that_disagrees_with_the_runtime_has_faults():
         "a kernel's cycles should be 9, and the trace has 8",
         "1 block counted 5 instructions, and 37 counted 5",
     ]
+    assert len(list(selftest_vortex.faults(lambda text: [], launched))) == 7
