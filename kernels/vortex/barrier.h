@@ -48,8 +48,9 @@ __forceinline__ void __syncthreads() {
       ".insn r 0x0b, 4, 0, x0, %[id], %[warps]\n"
       "call __wf_gathered"
       :
-      : [passed] "i"(WF_BARRIERS_PASSED), [marks] "r"(wf::record() + wf::settled_word<WF_TO_MARKS>()),
-        [id] "r"(wf::settled_word<WF_BARRIER_ID>()), [warps] "r"(wf::settled_word<WF_BLOCK_WARPS>())
+      :
+      [passed] "i"(WF_BARRIERS_PASSED), [marks] "r"(wf::record() + wf::settled_word<WF_TO_MARKS>()),
+      [id] "r"(wf::settled_word<WF_BARRIER_ID>()), [warps] "r"(wf::settled_word<WF_BLOCK_WARPS>())
       : "memory");
 }
 

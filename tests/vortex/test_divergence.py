@@ -7,7 +7,7 @@ import pytest
 
 import warpforge
 from tests.driving import need
-from tests.vortex import random_kernels
+from tests.vortex import random_assembly, random_kernels
 from tests.vortex.linking import GCC
 
 TRAPS = r"""
@@ -24,10 +24,16 @@ __global__ void traps(int* out, int which, int n, long long wide) {
   __shared__ int board[16];
   int t = threadIdx.x;
   out += blockIdx.x * 16 + t;
-  if (which == 0) {  // GCC copies the barrier into both arms.
-    if (t < n) board[t] = t * t + blockIdx.x;
-    __syncthreads();
-    if (t < n) *out = board[n - 1 - t];
+  if (which == 0) {  // As a compiler may leave `if (c) a; __syncthreads(); if (c) b;`.
+    if (t % 2) {
+      board[t] = t * t + blockIdx.x;
+      __syncthreads();
+      *out = board[t - 1];
+    } else {
+      board[t] = -t;
+      __syncthreads();
+      *out = board[t + 1];
+    }
   } else if (which == 1) {  // Whole warps leave, and more in each round.
     for (int live = n; live; live /= 2) {
       if (t >= live) return;
@@ -66,6 +72,16 @@ def test_random_control_flow_gives_the_hosts_results(any_vortex, tmp_path, seed,
     )
 
 
+def test_random_graphs_in_assembly_give_each_thread_its_own_result(any_vortex):
+    gpu = warpforge.backend("vortex")
+    text, wanted = random_assembly.case(1, 50, gpu.get_device_properties().xlen)
+    out = np.zeros(np.shape(wanted), np.uint32)
+    pointer = gpu.malloc(out.nbytes)
+    gpu.launch_kernel(gpu.compile(text), 1, random_assembly.THREADS, [pointer])
+    gpu.memcpy(out, pointer)
+    assert out.tolist() == wanted
+
+
 def test_the_known_traps(any_vortex):
     gpu = warpforge.backend("vortex")
     kernel, pointer = gpu.compile(TRAPS), gpu.malloc(3 * 16 * 4)
@@ -80,7 +96,7 @@ def test_the_known_traps(any_vortex):
     def each(value):
         return [[value(t) for t in range(16)]] * 3
 
-    assert run(0, 6) == [[((5 - t) ** 2 + b) * (t < 6) for t in range(16)] for b in range(3)]
+    assert run(0) == [[1 - t if t % 2 else (t + 1) ** 2 + b for t in range(16)] for b in range(3)]
     assert run(1, 11) == each(lambda t: sum(2 * n - 1 - t for n in (11, 5, 2, 1) if t < n))
     assert run(2) == each(lambda t: t + 1000 * (t % 3 > 0))
     assert run(3) == each(lambda t: -(-t % 3) if t else -3)
