@@ -98,7 +98,9 @@ def test_an_order_by_a_column_is_not_by_its_cast():
 def test_spark_has_every_view_that_one_of_its_views_reads():
     made = {
         step.name
-        for step in plan("from stragglers, kernel_totals, kernel_times, steps", None).steps
+        for step in plan(
+            "from stragglers, kernel_totals, vortex_kernels, kernel_times, steps", None
+        ).steps
     }
     assert {view.name for view in views() if f"_v_{view.name}" in made} == set(VIEWS)
 

@@ -64,5 +64,5 @@ def vortex_lines(launch: Row, timing: str | None) -> Lines:
     more = "--json has every counter, and `core_counters` has them by core"
     if len(lacking) == 1:
         what = "stalls" if caches else "caches"
-        more = f"WARPFORGE_VORTEX_COUNTERS={lacking[0]} counts its {what}; {more}"
+        more = f"WARPFORGE_VORTEX_COUNTERS=all counts its {what} too; {more}"
     yield "More", more
