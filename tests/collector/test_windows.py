@@ -110,22 +110,24 @@ def test_windows_double_as_the_trace_ages_and_keep_their_share(gpu):
         from warpforge._journal import control, layout
         folder, born = layout.TraceFolder(os.environ["WARPFORGE_TRACE"]), time.time_ns()
         assert 0 < born - control.read(folder).grows_from_ns < 120e9
-        control.write(folder, control.Control(2, False, 5_000_000, 20_000_000, born))
+        assert control.read(folder).most_period_ns == 900e9
+        control.write(folder, control.Control(2, False, 2_000_000, 8_000_000, born, 63_000_000))
         init(); launch()
         end = time.time_ns() * 2 - born + 2.5e9
         while time.time_ns() < end: launch(); time.sleep(0.002)
         """,
-        flags=["--sample", "2%"],
+        flags=["--sample", "2%", "--max-age", "1h"],
     )
     born_ns = control.read(TraceFolder(gpu.trace)).grows_from_ns
     stretches = rows(gpu.trace, "select start_ns, window_ns, period_ns from steering order by 1")
     lengths = [window_ns for _, window_ns, _ in stretches]
-    assert len(lengths) > 1
-    assert lengths == sorted(set(lengths) & {5_000_000 << doublings for doublings in range(9)})
+    assert lengths == [2_000_000, 4_000_000, 8_000_000][-len(lengths) :]  # And no further.
+    covered = "select paused_ns, sampled_share, window_ns from coverage"
+    assert rows(gpu.trace, covered) == [(0, 0.25, 8_000_000)]
     assert [period_ns for *_, period_ns in stretches] == [4 * each for each in lengths]
     # Each shorter length has had 31 or 32 periods, and the next is said in the last of them.
     since_ns, window_ns, period_ns = stretches[-1]
-    assert since_ns - born_ns > 29 * (period_ns - 20_000_000)
+    assert since_ns - born_ns > 29 * (period_ns - 8_000_000)
     starts = rows(gpu.trace, f"select start_ns from windows where start_ns > {since_ns}")
     lateness = [at - scheduled_start_ns(at // period_ns, window_ns, period_ns) for (at,) in starts]
     assert min(map(abs, lateness)) < window_ns / 2
@@ -133,7 +135,7 @@ def test_windows_double_as_the_trace_ages_and_keep_their_share(gpu):
 
 def test_windows_of_a_given_length_keep_it(gpu):
     gpu.run("pass", flags=["--sample", "2%", "--sample-window", "1s"])
-    assert control.read(TraceFolder(gpu.trace)) == (1, False, 10**9, 50 * 10**9, 0)
+    assert control.read(TraceFolder(gpu.trace)) == (1, False, 10**9, 50 * 10**9, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ class Control(NamedTuple):
     window_ns: int  # Both are 0 if the trace is not sampled.
     period_ns: int
     grows_from_ns: int = 0  # On the wall clock; 0 if windows keep their length.
+    most_period_ns: int = 0  # They grow no further; 0 for no limit.
 
 
 def _numbers(path: str, *counts: int) -> list[int] | None:
@@ -33,14 +34,14 @@ def _numbers(path: str, *counts: int) -> list[int] | None:
 
 
 def read(trace: TraceFolder) -> Control | None:
-    found = _numbers(os.path.join(trace.journal, FILE), 4, 5)
+    found = _numbers(os.path.join(trace.journal, FILE), 4, 5, 6)
     return Control(found[0], bool(found[1]), *found[2:]) if found else None
 
 
 def write(trace: TraceFolder, control: Control) -> None:
     draft = os.path.join(trace.journal, f".{FILE}.{os.urandom(4).hex()}.tmp")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w") as file:
-        numbers = control if control.grows_from_ns else control[:-1]
+        numbers = control[: 4 if not control.grows_from_ns else 6 if control.most_period_ns else 5]
         file.write(" ".join(str(int(each)) for each in numbers) + "\n")
     os.replace(draft, os.path.join(trace.journal, FILE))
 

@@ -101,7 +101,9 @@ class Upkeep:
         window_ns = round((self.window_s or DEFAULT_WINDOW_S) * 1e9)
         grows_from_ns = 0 if self.window_s else time.time_ns()
         period_ns = round(window_ns / self.sample)
-        return control.Control(serial, paused, window_ns, period_ns, grows_from_ns)
+        # Or a ring would in time be shorter than a gap, and mostly hold no GPU work.
+        most_ns = round((self.max_age_s or 0) * 1e9 / 4)
+        return control.Control(serial, paused, window_ns, period_ns, grows_from_ns, most_ns)
 
     @classmethod
     def load(cls, trace: TraceFolder) -> "Upkeep":

@@ -27,8 +27,8 @@ bool is_owners(int file) {
          !(its.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-// The last number may be left out.
-bool parse(const char* text, uint64_t (&numbers)[5]) {
+// The last two numbers may be left out.
+bool parse(const char* text, uint64_t (&numbers)[6]) {
   for (uint64_t& number : numbers) {
     const char* first = text;
     for (; *text >= '0' && *text <= '9'; ++text) number = number * 10 + *text - '0';
@@ -54,6 +54,7 @@ unsigned doublings_at(const Wish& wish, uint64_t wall_time) {
   uint64_t begins = wish.grows_from;
   for (uint64_t period = wish.period; begins && period < kLongestPeriod / kWindowsOfOneLength;
        period *= 2, ++doublings) {
+    if (wish.most_period && 2 * period > wish.most_period) break;
     begins += kWindowsOfOneLength * period;
     begins -= begins % (2 * period);
     if (wall_time < begins) break;
@@ -70,12 +71,12 @@ bool read(Wish& wish) {
   if (file < 0) return true;
   bool counts = is_owners(file), is_read = pread(file, text, sizeof text - 1, 0) > 0;
   close(file);
-  uint64_t numbers[5] = {};
+  uint64_t numbers[6] = {};
   if (!is_read || !parse(text, numbers)) return true;
-  auto [serial, paused, window, period, grows_from] = numbers;
+  auto [serial, paused, window, period, grows_from, most_period] = numbers;
   bool is_sampled = window && window < period && period < kLongestPeriod;
-  if (counts)
-    wish = {serial, is_sampled ? window : 0, is_sampled ? period : 0, paused != 0, grows_from};
+  if (!is_sampled) window = period = 0;
+  if (counts) wish = {serial, window, period, paused != 0, grows_from, most_period};
   return counts || !(is_sampled || paused);
 }
 

@@ -9,7 +9,8 @@ namespace wf::control {
 struct Wish {
   uint64_t serial, window, period;  // The last two are 0 if the trace is not sampled.
   bool is_paused;
-  uint64_t grows_from;  // On the wall clock; 0 if windows keep their length.
+  uint64_t grows_from;   // On the wall clock; 0 if windows keep their length.
+  uint64_t most_period;  // They grow no further; 0 for no limit.
 };
 
 // Leaves `wish` as it is if the file is missing, unreadable or not the owner's alone. False if it
