@@ -1,5 +1,6 @@
--- One row for each core in each launch on Vortex. Shares are of the core's cycles, from 0 to 1, and
--- overlap. Hit rates are of reads, in the caches that the core shares with others. What the launch
+-- One row for each core in each launch on Vortex. Shares are of the core's cycles, and overlap.
+-- Stalls are summed over issue slots, so a wide core's share can exceed 1.
+-- Hit rates are of reads, in the caches that the core shares with others. What the launch
 -- did not count, or the device lacks, is null. [Vortex's traces](vortex-traces.md) has the meanings.
 -- Columns: `kernel_id`, `name`, `core`, `cycles`, `instructions`, `ipc`, `idle_share`,
 -- `ibuffer_stall_share`, `scoreboard_stall_share`, `operand_stall_share`, `cycles_per_load`,

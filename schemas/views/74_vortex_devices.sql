@@ -1,7 +1,8 @@
 -- One row for each configuration of Vortex that was used.
 -- Columns: `device`, `name`, `driver`, `is_simulated`, `version` (`2.2`, or `2.3` for what came
 -- after it), `architecture`, `xlen`, `cores`, `warps_per_core`, `warp_size`, `memory_bytes`,
--- `shared_bytes` (of a core), `cache_line_bytes`, `parts` (of `icache`, `dcache`, `l2`, `l3`, `shared`
+-- `shared_bytes` (a core's local memory, of which SimX [lets a block use a part](vortex.md#limits)),
+-- `cache_line_bytes`, `parts` (of `icache`, `dcache`, `l2`, `l3`, `shared`
 -- and `tensor`, separated by spaces), `build` (a hash of its library, which differs with what cannot
 -- be asked for, such as a cache's size).
 

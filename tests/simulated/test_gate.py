@@ -5,9 +5,13 @@ import sys
 
 import pytest
 
+import warpforge
 from tests.driving import ROOT, cli_here, execute
 from tests.scripted import MS
 from tests.simulated.runs import Run, stepped
+from warpforge._analysis.changes.gate import judge
+from warpforge._analysis.changes.problems import Side
+from warpforge._analysis.changes.settings import Settings
 
 KERNELS = {"big": 100_000, "small": 1000, "tiny": 100}
 
@@ -21,6 +25,10 @@ def check(trace, *arguments):
     done = cli_here("check", trace, *arguments, "--json", cwd=trace.parent)
     found = json.loads(done.stdout)
     assert done.returncode == (not found["passed"])
+    return digested(found)
+
+
+def digested(found):
     found["slower"] = [
         (c["name"], c["measure"])
         for c in found["changes"]
@@ -29,11 +37,26 @@ def check(trace, *arguments):
     return found | {"reasons": [p["reason"] for p in found["problems"] if not p["allowed"]]}
 
 
-def test_a_slower_host_and_a_longer_loop_pass_with_no_tolerance(tmp_path, baseline):
-    trace = stepped(tmp_path / "t", KERNELS, steps=5, slowness=50_000)
-    found = check(trace, "--baseline", baseline, "--threshold", "0%", "--strict")
+def side(path):
+    """It stays open, and can be judged many times."""
+    return Side(path.name, warpforge.open(path), Settings())
+
+
+@pytest.fixture(scope="module")
+def old(baseline):
+    return side(baseline)
+
+
+def judged(new, old, **settings):
+    return digested(judge(new, [old], Settings(**settings)).as_json())
+
+
+def test_a_slower_host_and_a_longer_loop_pass_with_no_tolerance(tmp_path, old):
+    new = side(stepped(tmp_path / "t", KERNELS, steps=5, slowness=50_000, build="new"))
+    found = judged(new, old, threshold=0, strict=True)
     assert (found["passed"], found["verdict"]) == (True, "same")
     assert {c["measure"] for c in found["changes"]} == {"cycles", "launches"}
+    assert "different builds of the simulator" in found["notes"][-1]
 
 
 def test_one_cycle_over_the_threshold_fails_on_a_faster_host_in_every_report(tmp_path, baseline):
@@ -48,24 +71,36 @@ def test_one_cycle_over_the_threshold_fails_on_a_faster_host_in_every_report(tmp
     )
 
 
-def test_a_kernel_that_fails_or_vanishes_stops_the_check_unless_it_did_before(tmp_path, baseline):
-    trace = stepped(tmp_path / "t", KERNELS | {"tiny": None})
-    found = check(trace, "--baseline", baseline)
-    assert (found["passed"], found["reasons"]) == (False, ["failed", "vanished"])
+def test_a_kernel_that_fails_stops_the_check_unless_it_did_before(tmp_path, old):
+    new = side(stepped(tmp_path / "t", KERNELS | {"tiny": None}))
+    found = judged(new, old)
+    assert (found["passed"], found["reasons"]) == (False, ["failed"])
     assert "2 launches of tiny failed" in found["problems"][0]["message"]
-    again = stepped(tmp_path / "again", KERNELS | {"tiny": None})
-    assert check(again, "--baseline", trace)["passed"]
+    assert judged(new, new, allow=("same-run",))["passed"]
 
 
-def test_another_configuration_is_said_and_another_build_is_noted(tmp_path, baseline):
-    more = KERNELS | {"new": 9000}
-    found = check(stepped(tmp_path / "t", more, warps_per_core=8), "--baseline", baseline)
+def test_renamed_kernels_are_judged_by_their_sum(tmp_path, old):
+    new = side(stepped(tmp_path / "t", {"big": 100_000, "renamed": 1070, "tiny": 100}))
+    found = judged(new, old)
+    assert (found["reasons"], found["slower"]) == ([], [("new and replaced kernels", "cycles")])
+    assert judged(new, old, threshold=0.07)["passed"]
+    assert judged(new, old, ignore=("big", "tiny", "set_up"))["reasons"] == ["unrelated"]
+
+
+def test_another_configuration_and_a_loop_that_cannot_be_scaled_are_said(tmp_path, old):
+    trace = stepped(tmp_path / "t", KERNELS | {"new": 190_000}, steps=1, warps_per_core=8)
+    found = judged(side(trace), old)
     assert ("simulated kernels", "cycles") in found["slower"]
     assert found["reasons"] == ["other-gpu"]
     assert found["problems"][0]["message"].endswith("warps_per_core from 4 to 8")
-    found = check(stepped(tmp_path / "u", KERNELS, build="new"), "--baseline", baseline)
-    assert found["passed"]
-    assert "different builds of the simulator" in found["notes"][0]
+    assert "compared as wholes" in found["notes"][0]
+
+
+def test_the_end_of_a_run_does_not_pass_for_a_faster_one(tmp_path, old):
+    trace = stepped(tmp_path / "t", KERNELS, slowness=200_000)
+    assert cli_here("dump", trace, "--last", "10s", "-o", tmp_path / "d").returncode == 0
+    assert judged(side(tmp_path / "d"), old)["reasons"] == ["gaps"]
+    assert "only the end of its run" in " ".join(cli_here("summary", tmp_path / "d").stdout.split())
 
 
 def beside_a_gpu(path, gpu_ns, slowness):
@@ -79,14 +114,15 @@ def beside_a_gpu(path, gpu_ns, slowness):
     return path
 
 
-def test_beside_a_gpu_only_that_is_judged_by_time(tmp_path, baseline):
-    old = beside_a_gpu(tmp_path / "old", MS, 1000)
-    found = check(beside_a_gpu(tmp_path / "new", 2 * MS, 5000), "--baseline", old)
+def test_beside_a_gpu_only_that_is_judged_by_time_and_neither_may_go_missing(tmp_path, old):
+    both = side(beside_a_gpu(tmp_path / "old", MS, 1000))
+    found = judged(side(beside_a_gpu(tmp_path / "new", 2 * MS, 5000)), both)
     assert [name for name, measure in found["slower"] if measure == "time"] == ["real"]
+    assert "other-gpu" in judged(old, both)["reasons"]
     with Run(tmp_path / "gpu") as run:
         run.observe_a_gpu()
         run.kernel("big")
-    assert check(baseline, "--baseline", run.path)["reasons"] == ["other-gpu"]
+    assert judged(old, side(tmp_path / "gpu"))["reasons"] == ["other-gpu"]
 
 
 def test_budgets_take_cycles_and_refuse_times(tmp_path, baseline):

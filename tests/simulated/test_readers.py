@@ -43,7 +43,7 @@ def test_a_summary_has_cycles_the_configuration_and_the_failure(capture):
     assert {row["total_ns"] for row in found["kernels"] + found["copies"]} == {None}
     assert [row["name"] for row in found["vortex"]["kernels"]] == ["horner", "saxpy", "matmul"]
     words = " ".join(cli_here("summary", capture, "--span", "step").stdout.split())
-    assert "2 cores × 8 warps × 8 threads, rv32imf, L2" in words
+    assert "2 cores × 8 warps × 8 threads, rv32imf, L2, 16.4 kB local memory" in words
     assert "6 simulated kernels, 33,012 cycles" in words
     assert "failed" not in words
 

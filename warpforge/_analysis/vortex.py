@@ -73,6 +73,11 @@ def is_used(trace: Trace) -> bool:
     return bool(trace.sql("from devices where backend = 'vortex' limit 1").num_rows)
 
 
+def is_cut(trace: Trace) -> bool:
+    """By a ring or a dump. Sampling and pauses from outside leave Vortex's work whole."""
+    return bool(trace.sql("from steering where mode = 'expired' limit 1").num_rows)
+
+
 def configuration(device: Row) -> str:
     """Of a row of `vortex_devices`."""
     shape = [
@@ -84,7 +89,7 @@ def configuration(device: Row) -> str:
     words = [" × ".join(shape), device["architecture"]]
     words += (part.upper() for part in ("l2", "l3") if part in parts)
     words += ["no L1"] * ("dcache" not in parts)
-    words += [f"{size(device['shared_bytes'])} shared"] * bool(device["shared_bytes"])
+    words += [f"{size(device['shared_bytes'])} local memory"] * bool(device["shared_bytes"])
     return ", ".join(filter(None, words))
 
 
@@ -93,7 +98,7 @@ def overview(trace: Trace) -> Row | None:
     if not is_used(trace):
         return None
     found: Row = {key: _rows(trace, query) for key, query in _QUERIES.items()}
-    return found | {"allocations": _rows(trace, _ALLOCATIONS)[0]}
+    return found | {"allocations": _rows(trace, _ALLOCATIONS)[0], "is_cut": is_cut(trace)}
 
 
 def whole_run(trace: Trace, span: str | None) -> Row | None:
@@ -103,6 +108,7 @@ def whole_run(trace: Trace, span: str | None) -> Row | None:
     devices = _rows(trace, "from vortex_devices semi join kernels using (device) order by device")
     return whole | {
         "configuration": "; ".join(map(configuration, devices)) or None,
+        "is_cut": is_cut(trace),
         "span": trace.sql(_SPAN, [span])[0][0].as_py() if span else None,
     }
 

@@ -57,7 +57,7 @@ def check(
         typer.Option(
             metavar="WHAT",
             help="Judge in spite of: empty, losses, unfinished, other-gpu, other-timing, same-run, "
-            "unrelated, gaps, failed or vanished; repeatable.",
+            "unrelated, gaps or failed; repeatable.",
         ),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail if inconclusive, too.")] = False,

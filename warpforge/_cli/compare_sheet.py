@@ -253,6 +253,8 @@ def cautions(shown: Sequence[Column]) -> Iterator[str]:
                 f"{letter}: its simulated kernels have cycles and no times. The simulator ran for "
                 f"{duration(simulator_ns)}, which only Process includes."
             )
+        if run["cycles"] and run["cycles"]["is_cut"]:
+            yield f"{letter}: it is only the end of its run, so its cycles are not all there."
         if run["kernels"]["source"] is None:
             yield f"{letter}: it has no kernels."
         if untimed := run["kernels"]["untimed"]:

@@ -29,8 +29,8 @@ def summary(
     `estimates` (for a sampled run, or null: all else is as seen); of counting, `counted` (what the
     times leave out, or null) and `has_kernel_counters`; of PC sampling, `samples` and `hot_lines`
     (the 20 hottest); of Vortex, `vortex` (null, or its `devices`, `kernels`, `spans`,
-    `allocations` and `failures`: a simulated kernel has cycles there, and no time in `kernels`);
-    and of an import, `imports`, `totals` and `run_counters`.
+    `allocations`, `failures`, `is_cut`: a simulated kernel has cycles there, and no time in
+    `kernels`); and of an import, `imports`, `totals` and `run_counters`.
     """
     from warpforge._analysis.summary import summarise
     from warpforge._cli.summary_view import next_query, summary_view

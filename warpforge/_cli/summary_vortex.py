@@ -34,7 +34,7 @@ def simulator_words(summary: Summary) -> str | None:
     return (
         f"The simulator ran for {duration(sum(times))}. That is part of the host's times, "
         "and never GPU time."
-    )
+    ) + " This trace is only the end of its run." * bool(summary["vortex"]["is_cut"])
 
 
 def devices(summary: Summary) -> Iterator[Text]:
@@ -54,7 +54,7 @@ def kernels(summary: Summary, rows: int) -> Iterator[RenderableType]:
         return
     cycles, launches = (sum(row[key] or 0 for row in every) for key in ("cycles", "launches"))
     ratios = {"idle": "idle_share", "L1 hits": "dcache_hit_rate"}
-    ratios = {title: key for title, key in ratios.items() if any(r[key] for r in every)}
+    ratios = {title: key for title, key in ratios.items() if any(r[key] is not None for r in every)}
     are_several = len({row["device"] for row in every}) > 1
     lines = [
         [

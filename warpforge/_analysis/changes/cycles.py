@@ -3,10 +3,11 @@
 import dataclasses
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from warpforge._analysis.changes.changes import Change, Subject, Verdict
-from warpforge._analysis.changes.problems import Problem, Side
+from warpforge._analysis.changes.kernels import NEW_WORK
+from warpforge._analysis.changes.problems import LEAST_IN_COMMON, Problem, Side, unrelated
 from warpforge._analysis.changes.settings import Settings
 from warpforge._analysis.changes.simulated import Cell, Row, Simulated
 from warpforge._analysis.quantities import counted
@@ -41,44 +42,66 @@ def _grouped(sides: Sides, field: str) -> dict[str, list[list[Cell]]]:
 
 
 def _of_kernel(subject: Subject, sides: Sides) -> Iterator[Change]:
-    """Work that moved between kernels is judged by the sum of all, and by each launch."""
+    """The first is of its summed cycles, which are not gated if it is launched more or less."""
     tally = dataclasses.replace(subject, measure="launches", gated=False)
     launches = _change(tally, _sums(sides, "launches"))
-    is_alike = launches.change is not None and abs(launches.change) < _ROUNDING
+    is_alike = launches.verdict is Verdict.same
     yield _change(dataclasses.replace(subject, gated=is_alike), _sums(sides, "cycles"))
-    if launches.change is not None and not is_alike:
+    if is_recounted := abs(launches.change or 0) > _ROUNDING:
         yield launches
     shapes = _grouped(sides, "shape")
-    for shape, own in shapes.items() if len(shapes) > 1 or not is_alike else ():
+    for shape, own in shapes.items() if len(shapes) > 1 or is_recounted else ():
         pairs = list(zip(_sums(own, "cycles"), _sums(own, "counted"), strict=True))
         if pairs[0][1] and any(count for _, count in pairs[1:]):
             each = [cycles / count for cycles, count in pairs if count]
             yield _change(dataclasses.replace(subject, per="launch", shape=shape), each)
 
 
+def _only(sides: Sides, names: Container[str]) -> Sides:
+    return [[cell for cell in cells if cell.name in names] for cells in sides]
+
+
+def _share(part: Sides, sides: Sides) -> float:
+    pairs = zip(_sums(part, "cycles"), _sums(sides, "cycles"), strict=True)
+    return max(own / (whole or 1) for own, whole in pairs)
+
+
+def _summed(subject: Subject, sides: Sides) -> Change:
+    change = _change(subject, _sums(sides, "cycles"))
+    is_new = change.verdict is Verdict.appeared
+    return dataclasses.replace(change, verdict=Verdict.slower) if is_new else change
+
+
+def _new_work(moved: Sequence[Change], sides: Sides, settings: Settings) -> Change:
+    """Work that moved between kernels, as by renaming or fusing, is judged as one."""
+    part = _only(sides, {change.name for change in moved})
+    grown = [change for change in moved if (change.after or 0) > (change.before or 0)]
+    limit, share = grown[0].threshold if grown else settings.threshold, _share(part, sides)
+    subject = Subject("total", NEW_WORK, NEW_WORK, "cycles", "run", limit, share)
+    members = tuple(change.short_name for change in grown)
+    gated = share >= settings.min_share
+    return _summed(dataclasses.replace(subject, gated=gated, members=members), part)
+
+
 def _changes(sides: Sides, settings: Settings) -> Iterator[Change]:
-    kernels, wholes = _grouped(sides, "name"), _sums(sides, "cycles")
-    subjects = {}
-    for name, own in kernels.items():
+    each = list[Change]()
+    for name, own in _grouped(sides, "name").items():
         short_name = next(cell.short_name for cells in own for cell in cells)
         limit = settings.own_threshold(name, short_name)
         limit = settings.threshold if limit is None else limit
-        shares = zip(_sums(own, "cycles"), wholes, strict=True)
-        share = max(part / (whole or 1) for part, whole in shares)
-        subjects[name] = Subject("kernel", name, short_name, "cycles", "run", limit, share)
-    # A kernel that was given more room must not fail the build by way of the sum.
-    lenient = {name for name, one in subjects.items() if one.threshold > settings.threshold}
-    summed = [[cell for cell in cells if cell.name not in lenient] for cells in sides]
+        subject = Subject("kernel", name, short_name, "cycles", "run", limit, _share(own, sides))
+        each += _of_kernel(subject, own)
+    each.sort(key=lambda change: -abs((change.after or 0) - (change.before or 0)))
     total = Subject("total", ALL, ALL, "cycles", "run", settings.threshold, 1.0)
-    if any(summed):
-        change = _change(total, _sums(summed, "cycles"))
-        is_new = change.verdict is Verdict.appeared
-        yield dataclasses.replace(change, verdict=Verdict.slower) if is_new else change
+    # A kernel that was given more room must not fail the build by way of the sum.
+    if any(summed := _only(sides, {c.name for c in each if c.threshold <= settings.threshold})):
+        yield _summed(total, summed)
     limit = settings.threshold if settings.launch_threshold is None else settings.launch_threshold
     tally = dataclasses.replace(total, measure="launches", threshold=limit)
     yield _change(tally, _sums(sides, "launches"))
-    each = [change for name, own in kernels.items() for change in _of_kernel(subjects[name], own)]
-    yield from sorted(each, key=lambda change: -abs((change.after or 0) - (change.before or 0)))
+    if moved := [change for change in each if change.measure == "cycles" and not change.gated]:
+        yield _new_work(moved, sides, settings)
+    yield from each
 
 
 def _stretched(cells: Sequence[Cell], steps: int, wanted: int) -> list[Cell]:
@@ -146,6 +169,9 @@ def compared(
         if has_kernels and (ours is None) != (side.simulated is None):
             words = f"only one of {judged.path} and {side.path} has simulated kernels"
             problems.append(Problem("other-gpu", f"{words}, and cycles are not times"))
+        elif has_kernels and (judged.reader.source is None) != (side.reader.source is None):
+            words = f"only one of {judged.path} and {side.path} ran kernels on a real GPU too"
+            problems.append(Problem("other-gpu", words))
     if ours is None or not others:
         return []
     sides = []
@@ -158,6 +184,9 @@ def compared(
         if simulated.steps != ours.steps and min(simulated.steps, ours.steps) > 1:
             cells = _stretched(cells, simulated.steps, ours.steps)
             notes.append(f"{side.path} is scaled from {simulated.steps:,} steps to {ours.steps:,}")
+        elif simulated.steps != ours.steps:
+            steps = f"{counted(simulated.steps, 'step')} and {judged.path} has {ours.steps:,}"
+            notes.append(f"{side.path} has {steps}, so their cycles were compared as wholes")
         problems += _of_devices(judged, ours, side, simulated, notes)
         sides.append(cells)
     if not any(sides):
@@ -166,8 +195,9 @@ def compared(
     wholes = _sums(sides, "cycles")[1:]
     if max(wholes) - min(wholes) > _ROUNDING * max(wholes):
         notes.append("the baselines differ in their cycles, so their median counts")
-    changes = list(_changes(sides, settings))
-    if gone := [c.short_name for c in changes if (c.kind, c.verdict) == ("kernel", "vanished")]:
-        names = ", ".join(gone[:3]) + f" and {len(gone) - 3:,} more" * (len(gone) > 3)
-        problems.append(Problem("vanished", f"{judged.path} no longer runs {names}"))
-    return changes
+    names = [{cell.name for cell in cells} for cells in sides]
+    common = _only(sides, names[0] & set[str]().union(*names[1:]))
+    shared_tests = judged.reader.tests.intersection(*(s.reader.whole_tests for s in baselines))
+    if _share(common, sides) < LEAST_IN_COMMON and not shared_tests and not judged.reader.source:
+        problems.append(unrelated(judged, others[0][0]))
+    return list(_changes(sides, settings))

@@ -18,8 +18,6 @@ from warpforge._analysis.changes.runs import WARM_UP, Run
 from warpforge._analysis.changes.settings import Budget, Settings
 from warpforge._analysis.changes.spans import STEP, span_changes, step_changes
 
-_LEAST_IN_COMMON = 0.01
-
 
 @dataclass(frozen=True)
 class Result:
@@ -132,9 +130,8 @@ def _compared(
     if all(run.time_ns.any() for run in runs):
         if not any(change.kind == "kernel" for change in changes):
             problems.append(Problem("empty", "`ignore` leaves no kernel to compare"))
-        elif in_common < _LEAST_IN_COMMON and not shared_tests:
-            words = f"{sides[0].path} has next to nothing in common with {sides[1].path}"
-            problems.append(Problem("unrelated", words))
+        elif in_common < troubles.LEAST_IN_COMMON and not shared_tests:
+            problems.append(troubles.unrelated(sides[0], sides[1]))
     if not plan.by_steps and any(reader.step_count > 1 for reader in readers):
         notes.append("only some of the runs have steps, so they were compared as wholes")
     has_more = any(c.fails and (c.kind, c.measure) == ("total", "launches") for c in changes)

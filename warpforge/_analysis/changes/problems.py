@@ -14,6 +14,7 @@ from warpforge._analysis.measures import _ending, _platform
 from warpforge._analysis.study import _HARMLESS_LOSSES
 from warpforge._store.trace import Trace
 
+LEAST_IN_COMMON = 0.01
 _DEVICES = """
     select distinct device, name, backend, architecture, uuid from devices
     where device in (select device from {table} where {condition})"""
@@ -108,9 +109,9 @@ class Side:
 def of_gaps(sides: Sequence[Side], *, by_steps: bool) -> Iterator[Problem]:
     """Whole steps are alike however much of a run was seen. Totals are not."""
     for side in sides:
-        if side.has_gaps and side.simulated:
-            words = "was seen only in part (sampled, paused or expired), so its cycles are not all"
-            yield Problem("gaps", f"{side.path} {words} there")
+        if side.simulated and side.simulated.is_cut:
+            words = "is only the end of its run (a ring or a dump), so its cycles are not all there"
+            yield Problem("gaps", f"{side.path} {words}")
         elif side.has_gaps and side.reader.source and not by_steps:
             yield Problem(
                 "gaps",
@@ -118,6 +119,10 @@ def of_gaps(sides: Sequence[Side], *, by_steps: bool) -> Iterator[Problem]:
                 "judged only by steps that were seen fully: put a span named `step` around the "
                 "loop's body in every run, and make --sample-window several steps long",
             )
+
+
+def unrelated(judged: Side, baseline: Side) -> Problem:
+    return Problem("unrelated", f"{judged.path} has next to nothing in common with {baseline.path}")
 
 
 def between(judged: Side, baselines: Sequence[Side]) -> Iterator[Problem]:

@@ -22,7 +22,6 @@ ALLOWANCES = (
     "unrelated",
     "gaps",
     "failed",
-    "vanished",
 )
 _UNITS_NS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}
 _NUMBER = r"\s*(\d{1,18}(?:\.\d*)?|\.\d+)\s*"

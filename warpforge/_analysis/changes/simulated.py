@@ -79,6 +79,7 @@ class Simulated:
     def __init__(self, trace: Trace, *, has_tests: bool) -> None:
         self._trace, self._has_tests = trace, has_tests
         self.devices: list[Row] = trace.sql(_DEVICES).to_pylist()
+        self.is_cut = vortex.is_cut(trace)
         self.steps: int = 0 if has_tests else trace.sql(_STEPS)[0][0].as_py()
 
     def cells(self, skipped_tests: Sequence[str] = ()) -> list[Cell]:
