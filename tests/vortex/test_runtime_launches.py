@@ -1,5 +1,8 @@
 """Launches that work and launches that fail, on the double and on SimX."""
 
+import copy
+import json
+import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,11 +11,13 @@ import pytest
 
 import warpforge
 from tests.driving import rows
-from tests.vortex import hosting
+from tests.vortex import hosting, linking
 from tests.vortex.hosting import ADD, COUNT, foreign, get, probe, put, refusal, worker_of
 from tests.vortex.hosting import gpu as gpu
 from tests.vortex.hosting import own_runtimes as own_runtimes
 from warpforge._backends.vortex import machine
+
+_BARE = 'struct A { int* out; }; extern "C" void kernel_body(A* a) { *a->out = 1; }'
 
 
 def check_against_dump(gpu):
@@ -149,6 +154,7 @@ def test_bad_launches_never_reach_the_device(vortex_double):
         ({"block": (4, 2, 3)}, 9, "has 24 threads, and this device runs at most 16"),
         ({"block": (1, 0)}, 9, "the block is (1, 0)"),
         ({"grid": (1, 1, 1, 1)}, 9, "one to three"),
+        ({"grid": {1, 2}}, 9, "the grid is {1, 2}"),
         ({"grid": 2.0}, 9, "the grid is 2.0"),
         ({"grid": (1 << 16, 1 << 16)}, 9, "2**32"),
         ({"shared_bytes": room + 1}, 9, "(64 static and 4,033 dynamic), and this device has 4,096"),
@@ -175,8 +181,14 @@ def test_a_kernel_for_another_device_is_refused(vortex_double, tmp_path):
     ]:
         found = refusal(gpu.load, hosting.foreign_file(tmp_path, xlen, *flags))
         assert (found[0], words in found[1]) == (200, True), found
+    bare = linking.link(tmp_path, _BARE, flags=["-march=rv32imf", "-Wl,-e,kernel_body"])
+    assert "starts in kernel_body, with no stack" in refusal(gpu.load, bare)[1]
     assert "No such file" in refusal(gpu.compile, "saxpy.hip")[1]
-    assert "list of strings" in refusal(gpu.compile, hosting.SOURCE, options="-O1")[1]
+    for options in ("-O1", None, iter(["-O1"])):
+        assert "list of strings" in refusal(gpu.compile, hosting.SOURCE, options=options)[1]
+    assert refusal(gpu.compile, hosting.SOURCE, 3) == (1, "name is 3: give a kernel's name")
+    assert refusal(gpu.load, bare, struct=int)[0] == 1
+    assert "the path of an ELF file" in refusal(gpu.load, bare.read_bytes())[1]
     kernel = probe(gpu)
     vortex_double.configure(driver="rtlsim", shared_bytes=8192)
     found = refusal(warpforge.backend("vortex").launch_kernel, kernel, 1, 1, [ADD, None, 0, None])
@@ -242,3 +254,14 @@ def test_an_operations_result_serves_as_a_pointer(vortex_double):
     gpu.memcpy(array, np.float32(4))
     gpu.memcpy(found, array)
     assert found.tolist() == [4, 2.5]
+    gpu.memset(array, 0, 4)
+    assert np.asarray(array).tolist() == [0, 2.5]
+    assert "freed once it is dropped" in refusal(gpu.free, array)[1]
+    assert "is empty" in refusal(gpu.memcpy, found, gpu.array([]))[1]
+
+
+def test_a_result_can_be_saved_and_a_pointer_copied(vortex_double):
+    gpu = warpforge.backend("vortex")
+    ran = gpu.launch_kernel(probe(gpu), 1, 1, copy.deepcopy([ADD, put(gpu, [1]), 1, None]))
+    assert pickle.loads(pickle.dumps(ran)) == ran
+    assert json.loads(json.dumps([ran.counters, *ran.cores]))[1]["cycles"] == ran.cycles

@@ -40,6 +40,14 @@ def test_a_copy_larger_than_a_message_is_whole(gpu):
     assert np.array_equal(found, values)
 
 
+def test_a_small_copy_does_not_send_a_large_allocation(vortex_double):
+    gpu = warpforge.backend("vortex")
+    pointer, before = gpu.malloc(1 << 24), len(vortex_double.calls("vx_copy_to_dev"))
+    gpu.memcpy(pointer + 400, np.int32(7))
+    assert get(gpu, pointer + 396, 3) == [0, 7, 0]
+    assert len(vortex_double.calls("vx_copy_to_dev")) == before
+
+
 def test_bad_copies_are_refused_and_change_nothing(gpu):
     pointer = put(gpu, [1, 2, 3, 4])
     for arguments, words in [

@@ -1,5 +1,7 @@
 """Finding and recognising the library, and the life of the process that holds it."""
 
+import gc
+import itertools
 import os
 import re
 import runpy
@@ -119,6 +121,75 @@ def test_ctrl_c_ends_the_kernel_and_the_device_goes_on(gpu, monkeypatch):
     assert not is_running(worker.process.pid)
     gpu.launch_kernel(kernel, 1, 1, [ADD, data, 1, None])
     assert get(gpu, data, 1) == [2]
+
+
+def _interrupted(call, step):
+    """Ctrl-C, as the step'th Python function is entered or resumed. Gives it, if it came."""
+    steps = itertools.count()
+
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name != "<genexpr>" and next(steps) == step:  # Closing one hides it.
+            raise KeyboardInterrupt
+
+    before = sys.gettrace()
+    gc.disable()  # Or it may come in some other test's finaliser.
+    try:
+        sys.settrace(interrupt)
+        call()
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.settrace(before)
+        gc.enable()
+    return None
+
+
+def test_ctrl_c_at_any_moment_leaves_the_device_usable(vortex_double):
+    gpu = warpforge.backend("vortex")
+    data, step = put(gpu, [1]), 0
+    # A prompt keeps the last error, and with it every frame that it cut short.
+    while _kept := _interrupted(lambda: gpu.malloc(4), step):
+        assert get(gpu, data, 1) == [1]
+        step += 1
+    assert step > 5
+
+
+def test_ctrl_c_never_leaves_half_of_what_a_launch_did(vortex_double, monkeypatch):
+    gpu, accept = warpforge.backend("vortex"), machine.Machine.accept
+
+    class Cut(dict):
+        def items(self):
+            for item in super().items():
+                yield item
+                if not vars(self):
+                    self.was_cut = True
+                    raise KeyboardInterrupt
+
+    def cut_short(self, kernel, run):
+        accept(self, kernel, run._replace(allocations=Cut(run.allocations)))
+
+    monkeypatch.setattr(machine.Machine, "accept", cut_short)
+    data, counts = put(gpu, [0]), put(gpu, [0, 0])
+    with pytest.raises(KeyboardInterrupt):
+        gpu.launch_kernel(probe(gpu), 1, 1, [hosting.COUNT, data, 1, counts])
+    assert (get(gpu, data, 1), get(gpu, counts, 2)) == ([1], [41, 1])
+
+
+def test_a_library_that_was_rebuilt_is_a_new_device(vortex_double, capfd):
+    old = warpforge.backend("vortex")
+    data, simulator = put(old, [1]), vortex_double.folder / "libsimx.so"
+    vortex_double.configure(warps=8)
+    assert warpforge.backend("vortex").get_device_properties().warps_per_core == 4
+    content = simulator.read_bytes()
+    simulator.unlink()
+    simulator.write_bytes(content + b"rebuilt")
+    new = warpforge.backend("vortex")
+    assert [each.get_device_properties().warps_per_core for each in (old, new)] == [4, 8]
+    assert "on another device" in refusal(new.free, data)[1]
+    worker_of(old).end()
+    old.launch_kernel(probe(old), 1, 1, [ADD, data, 1, None])
+    assert (get(old, data, 1), "was rebuilt while in use" in capfd.readouterr().err) == ([2], True)
+    worker_of(old).end()
 
 
 _FORKS_AND_SPINS = """

@@ -1,6 +1,7 @@
 """`warpforge.backend("vortex")`."""
 
 import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,12 @@ from warpforge._backends.vortex.properties import Properties
 _Sides = int | Sequence[int]
 
 
-def _read(path: Any) -> bytes:
+def _check(is_valid: bool, role: str, value: object, wanted: str) -> None:
+    if not is_valid:
+        raise VortexError(f"{role} is {reprlib.repr(value)}: give {wanted}", Status.INVALID_VALUE)
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
     except (OSError, TypeError, ValueError) as error:
@@ -81,13 +87,15 @@ class VortexBackend(Operations):
         A string is a path unless it has a brace or a line break. `name` is needed if there are
         several kernels, and `options` go to the compiler.
         """
+        _check(isinstance(source, str | os.PathLike), "source", source, "text or a path")
+        _check(isinstance(name, str | None), "name", name, "a kernel's name")
+        is_list = isinstance(options, Sequence) and not isinstance(options, str)
+        are_strings = is_list and all(isinstance(each, str) for each in options)
+        _check(are_strings, "options", options, "a list of strings, such as ['-DTILE=4']")
         if isinstance(source, str) and {"{", "\n"} & set(source):
             text, path = source, "kernel.hip"
         else:
             text, path = _read(source).decode(errors="surrogateescape"), os.fspath(source)
-        if isinstance(options, str) or not all(isinstance(each, str) for each in options):
-            why = f"options is {options!r:.80}: give a list of strings, such as ['-DTILE=4']"
-            raise VortexError(why, Status.INVALID_VALUE)
         device = self.get_device_properties()
         scalar = "".join(each for each in device.extensions if each in "imafd")
         target = building.Target(device.xlen, scalar, device.local_memory_bytes)
@@ -96,6 +104,8 @@ class VortexBackend(Operations):
 
     def load(self, path: str | os.PathLike[str], *, struct: str | None = None) -> Kernel:
         """A linked ELF file with DWARF. `struct` names its arguments' type, if that is needed."""
+        _check(isinstance(path, str | os.PathLike), "path", path, "the path of an ELF file")
+        _check(isinstance(struct, str | None), "struct", struct, "a struct's name")
         return self._kernel(_read(path), os.fspath(path), struct)
 
     def _kernel(self, content: bytes, label: str, struct: str | None) -> Kernel:

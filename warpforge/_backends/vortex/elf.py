@@ -163,6 +163,13 @@ def _symbol(elf: "ELFFile", name: str) -> int | None:
     return int(symbols[0]["st_value"]) if symbols else None
 
 
+def _has_start_up(elf: "ELFFile") -> bool:
+    table: Any = elf.get_section_by_name(".symtab")
+    symbols = table.iter_symbols() if table else ()
+    first = (each.name for each in symbols if each["st_value"] == elf["e_entry"])
+    return not any(re.match(r"kernel_body$|_ZL?11kernel_body", name) for name in first)
+
+
 def _name(elf: "ELFFile", label: str) -> str:
     section = elf.get_section_by_name(".warpforge.name")
     stated: bytes = section.data().partition(b"\0")[0] if section else b""
@@ -197,6 +204,7 @@ def load(content: bytes, label: str, *, struct: str | None = None) -> Program:
                 (s["sh_addr"], s["sh_size"]) for s in _sections(elf) if s["sh_flags"] & _WRITABLE
             ),
             local_bytes=_symbol(elf, "__wf_local_bytes"),
+            has_start_up=_has_start_up(elf),
         )
 
 

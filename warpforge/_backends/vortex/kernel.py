@@ -1,6 +1,5 @@
 """A kernel as the user holds it, and what a launch of it gives."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from warpforge._backends.vortex.program import Argument, Program
@@ -32,11 +31,11 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Result:
-    """A launch that has ended. What the device does not count is absent from the mappings."""
+    """A launch that has ended. What the device does not count is absent from the dicts."""
 
     cycles: int  # Of the core that took longest.
     instructions: int  # Of all cores.
     wall_ns: int  # How long the simulator took, which says nothing of the device.
-    counters: Mapping[str, int] = field(repr=False)
-    cores: tuple[Mapping[str, int], ...] = field(repr=False)
+    counters: dict[str, int] = field(repr=False)
+    cores: tuple[dict[str, int], ...] = field(repr=False)
     dump: str = field(repr=False)  # What Vortex's own vx_dump_perf printed.

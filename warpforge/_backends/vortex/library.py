@@ -1,6 +1,7 @@
 """Finds the user's libvortex, and tells which version it is before anything in it is called."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +55,18 @@ def _loader_folders() -> list[str]:
     """Absolute, as the worker has another working directory."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     return [each if each.startswith("$") else os.path.abspath(each) for each in folders if each]
+
+
+def stamps(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """What changes when a file is built again. One that is gone has an empty stamp."""
+    found: dict[str, tuple[int, ...]] = {}
+    for path in paths:
+        try:
+            facts = os.stat(path)
+            found[path] = facts.st_ino, facts.st_size, facts.st_mtime_ns
+        except OSError:
+            found[path] = ()
+    return found
 
 
 def is_wanted() -> bool:

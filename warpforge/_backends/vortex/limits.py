@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from warpforge._backends.vortex import memory
@@ -47,8 +48,9 @@ def _misfit(kernel: Kernel, why: str, code: Status = Status.INVALID_CONFIGURATIO
 
 
 def triple(kernel: Kernel, value: Any, name: str) -> Triple:
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     try:
-        sides = [operator.index(side) for side in (value if hasattr(value, "__len__") else [value])]
+        sides = [operator.index(side) for side in (value if is_several else [value])]
     except TypeError:
         sides = []
     if not 1 <= len(sides) <= 3 or min(sides) < 1:
@@ -95,6 +97,9 @@ def check_image(kernel: Kernel, device: Properties) -> None:
     elif lacking := [each for each in program.extensions if each not in device.extensions]:
         why = f"it uses the extension {lacking[0].upper()}, which the device lacks: "
         why += f"compile it for {isa}"
+    elif not program.has_start_up:
+        why = "it starts in kernel_body, with no stack or arguments: link it with Vortex's kernel "
+        why += "library, or write it as a __global__ function and use `compile`"
     elif not memory.IMAGES <= kernel._start < kernel._end <= top or kernel._start % 64:
         why = (
             f"it is linked from {kernel._start:#x} to {kernel._end:#x}, and kernels go between "

@@ -16,11 +16,12 @@ from warpforge._backends.vortex.connection import Connection, WorkerError
 from warpforge._backends.vortex.errors import Status, VortexError
 from warpforge._backends.vortex.kernel import Kernel
 from warpforge._backends.vortex.memory import LINE_BYTES, Allocation, Bytes, rounded_up
+from warpforge._errors import warn
 from warpforge._journal import simulation
 
 # SimX allows any access where no flag is set. This one is set, and allows nothing.
 _READ, _WRITE, _NO_ACCESS = 1, 2, 4
-_MESSAGE_BYTES = 4 << 20
+_MESSAGE_BYTES = 1 << 20  # Larger ones fall out of the processor's cache, and take longer.
 # Each time that it is opened, SimX leaks a megabyte, and a descriptor for each bank of memory.
 _RUNS_FOR_A_WORKER, _MOST_DESCRIPTORS = 100, 500
 # Left open: a page beside a reservation, Vortex's thread-local data after an image, and room for
@@ -69,7 +70,12 @@ class Machine:
         self._variables: weakref.WeakKeyDictionary[Kernel, list[Piece]]
         self._variables = weakref.WeakKeyDictionary()
         self._start(None)
+        self._first_stamps = library.stamps([found.path, *self._files])
         self.heap = memory.Heap(self.properties)
+
+    def is_rebuilt(self) -> bool:
+        """Whether the library's files have changed since the first worker loaded them."""
+        return library.stamps(self._first_stamps) != self._first_stamps
 
     def _ask(self, name: str, *arguments: object, **options: float) -> Any:
         assert self.connection
@@ -89,9 +95,10 @@ class Machine:
             path, version = library.load(self._library, self.connection)
             try:
                 self._ask("open")
-                facts = self._ask("describe", self._library.driver_file)
+                capabilities, mapped = self._ask("describe", self._library.driver_file)
+                self._files = [path, *properties.own_files(self._library, mapped)]
                 self.properties, self.device = properties.describe(
-                    self._library, path, version, *facts
+                    self._library, path, version, capabilities, mapped
                 )
                 self._lay_out()
                 self._send_sentinels()
@@ -110,6 +117,8 @@ class Machine:
                     Status.NOT_SUPPORTED,
                 )
             call.device = self.device
+        if known and known != self.device:
+            warn(f"{path} was rebuilt while in use: later launches run on the new build")
 
     def _lay_out(self) -> None:
         low_bytes = min(memory.HEAP_END, self.properties.memory_bytes)
@@ -127,6 +136,8 @@ class Machine:
         """Then nothing is left of a step that was half done."""
         try:
             yield
+        except GeneratorExit:  # Ctrl-C left it unfinished, and the worker is another call's by now.
+            raise
         except BaseException:
             self.end()
             raise
@@ -156,10 +167,12 @@ class Machine:
         self._send([(memory.COUNTERS, np.tile(_SENTINELS, self.properties.cores))])
 
     def write(self, allocation: Allocation, offset: int, data: Bytes) -> None:
+        """A part of what the device lacks waits for the next launch, which sends it all."""
         self.prepare()
+        if allocation not in self._sent and data.size < allocation.size_bytes:
+            allocation.shadow[offset : offset + data.size] = data
+            return
         start, end = offset - offset % LINE_BYTES, rounded_up(offset + data.size, LINE_BYTES)
-        if allocation not in self._sent:
-            start, end = 0, allocation.shadow.size
         with self._ended_on_failure():
             allocation.shadow[offset : offset + data.size] = data
             self._send([(allocation.address + start, allocation.shadow[start:end])])
@@ -265,6 +278,14 @@ class Machine:
                 self.end()
 
     def accept(self, kernel: Kernel, run: Run) -> None:
+        """All of it, even if Ctrl-C comes half way."""
+        try:
+            self._take(kernel, run)
+        except BaseException:
+            self._take(kernel, run)
+            raise
+
+    def _take(self, kernel: Kernel, run: Run) -> None:
         self._variables[kernel] = run.variables
         for allocation, data in run.allocations.items():
             allocation.shadow = data

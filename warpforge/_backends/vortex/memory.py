@@ -46,6 +46,9 @@ class Allocation:
     size_bytes: int
     shadow: Bytes = field(repr=False)
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a pointer points to the same place.
+
     def __str__(self) -> str:
         return f"the allocation of {self.size_bytes:,} bytes at {self.address:#x}"
 

@@ -61,3 +61,4 @@ class Program:
     extensions: str = ""  # The one-letter ones that it needs, such as "imf".
     writable: tuple[tuple[int, int], ...] = ()  # Address and size of each section of variables.
     local_bytes: int | None = None  # Of a core's local memory, if WarpForge built it for that.
+    has_start_up: bool = True  # False if its entry is kernel_body itself.

@@ -47,6 +47,14 @@ def _build(files: Sequence[str]) -> str | None:
     return None
 
 
+def own_files(library: Library, mapped: Sequence[str]) -> list[str]:
+    """The driver and its simulator, among the files that the worker has loaded."""
+    names = ((path, os.path.basename(path)) for path in mapped)
+    return [
+        path for path, name in names if name == library.driver_file or _SIMULATOR_FILE.match(name)
+    ]
+
+
 def describe(
     library: Library, path: str, version: str, capabilities: Sequence[int], mapped: Sequence[str]
 ) -> tuple[Properties, simulation.Device]:
@@ -62,7 +70,6 @@ def describe(
         )
     parts = tuple(name for name, bit in _PARTS.items() if isa >> bit & 1)
     simulators = [each for each in mapped if _SIMULATOR_FILE.match(os.path.basename(each))]
-    drivers = [each for each in mapped if os.path.basename(each) == library.driver_file]
     device = simulation.Device(
         name=f"Vortex {library.driver} RV{xlen} {cores}c{warps}w{threads}t",
         driver=library.driver,
@@ -76,7 +83,7 @@ def describe(
         shared_bytes=shared_bytes if "shared" in parts else 0,
         cache_line_bytes=line_bytes,
         parts=parts,
-        build=_build([*simulators, *drivers] or [path]),
+        build=_build(own_files(library, mapped) or [path]),
         simulated=bool(simulators) or library.driver in simulation.SIMULATORS,
     )
     # SimX indexes local memory with too few bits, so that the rest lies on top of this much.

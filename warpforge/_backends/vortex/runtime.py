@@ -1,11 +1,10 @@
 """HIP's host calls: each is checked, made under one lock, and journalled, even if it fails."""
 
-import contextlib
+import functools
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from warpforge._backends.vortex.properties import Properties
 from warpforge._errors import warn
 from warpforge._journal import current, simulation
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _ROUTES = {
     (True, False): simulation.UPLOAD,
     (False, True): simulation.DOWNLOAD,
@@ -50,12 +50,43 @@ def _host_bytes(value: Any, role: str, *, is_written: bool) -> Bytes:
 
 def _unwrapped(value: Any) -> Any:
     """The result of an operation, such as `add`, stands for its pointer."""
-    return value._pointer if isinstance(value, packing.Resident) else value
+    if not isinstance(value, packing.Resident):
+        return value
+    if value._pointer is None:
+        raise _invalid(f"{value!r} is empty, so it has no memory on the device")
+    return value._pointer
 
 
 def _is_recording() -> bool:
     writer = current.writer()
     return writer is not None and not writer.paused
+
+
+def _in_turn(method: _Method) -> _Method:
+    """Whoever has the lock waits for the worker only so long.
+
+    Not a context manager, whose entry or exit Ctrl-C could cut short with the lock still held.
+    """
+
+    @functools.wraps(method)
+    def call(self: "Runtime", *arguments: Any) -> Any:
+        if os.getpid() != self._owner:
+            raise VortexError(
+                f"this Vortex backend belongs to process {self._owner}, and this one was forked "
+                'from it: call warpforge.backend("vortex") here for a device of its own',
+                Status.NOT_SUPPORTED,
+            )
+        with self._lock:
+            if self._is_busy:
+                why = "Vortex cannot be called from a signal handler or finaliser during a call"
+                raise VortexError(why, Status.NOT_SUPPORTED)
+            try:
+                self._is_busy = True
+                return method(self, *arguments)
+            finally:
+                self._is_busy = False
+
+    return cast(_Method, call)
 
 
 class Runtime:
@@ -70,59 +101,44 @@ class Runtime:
     def properties(self) -> Properties:
         return self.machine.properties
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[Machine]:
-        """Whoever has the lock waits for the worker only so long."""
-        if os.getpid() != self._owner:
-            raise VortexError(
-                f"this Vortex backend belongs to process {self._owner}, and this one was forked "
-                'from it: call warpforge.backend("vortex") here for a device of its own',
-                Status.NOT_SUPPORTED,
-            )
-        with self._lock:
-            if self._is_busy:
-                why = "Vortex cannot be called from a signal handler or finaliser during a call"
-                raise VortexError(why, Status.NOT_SUPPORTED)
-            try:
-                self._is_busy = True
-                yield self.machine
-            finally:
-                self._is_busy = False
-
+    @_in_turn
     def synchronize(self) -> None:
-        with self._turn() as machine, simulation.call("synchronize", machine.device):
+        with simulation.call("synchronize", self.machine.device):
             pass  # Each call has finished by the time that it gives up its turn.
 
+    @_in_turn
     def malloc(self, size_bytes: int) -> Pointer:
-        with (
-            self._turn() as machine,
-            simulation.call("malloc", machine.device, size_bytes=size_bytes) as call,
-        ):
+        with simulation.call("malloc", self.machine.device, size_bytes=size_bytes) as call:
             call.size_bytes = limits.whole_number(size_bytes, "size_bytes")
-            pointer = machine.heap.allocate(call.size_bytes)
+            pointer = self.machine.heap.allocate(call.size_bytes)
             call.address = pointer.address
         return pointer
 
+    @_in_turn
     def free(self, pointer: Pointer | None) -> None:
         if pointer is None:
             return
-        with self._turn() as machine, simulation.call("free", machine.device) as call:
-            allocation = machine.heap.allocation_of(pointer, "the pointer to free")
+        with simulation.call("free", self.machine.device) as call:
+            if isinstance(pointer, packing.Resident):
+                why = f"{pointer!r} is freed once it is dropped: free only what malloc gave"
+                raise VortexError(why, Status.INVALID_DEVICE_POINTER)
+            allocation = self.machine.heap.allocation_of(pointer, "the pointer to free")
             if offset := pointer.address - allocation.address:
                 why = f"the pointer to free is at offset {offset:,} of {allocation}: give its start"
                 raise VortexError(why, Status.INVALID_DEVICE_POINTER)
             call.address, call.size_bytes = allocation.address, allocation.size_bytes
-            machine.free(allocation)
+            self.machine.free(allocation)
 
+    @_in_turn
     def memcpy(self, destination: Any, source: Any, size_bytes: int | None) -> None:
         destination, source = _unwrapped(destination), _unwrapped(source)
         is_to, is_from = isinstance(destination, Pointer), isinstance(source, Pointer)
         route = _ROUTES.get((is_to, is_from))
-        with self._turn() as machine, simulation.copy(machine.device, route, size_bytes) as call:
+        with simulation.copy(self.machine.device, route, size_bytes) as call:
             if route is None:
                 raise _invalid(
-                    f"memcpy got a {type(destination).__name__} and a {type(source).__name__}: "
-                    "at least one must be a pointer from malloc"
+                    f"memcpy's sides are of types {type(destination).__name__} and "
+                    f"{type(source).__name__}: at least one must be a pointer from malloc"
                 )
             call.address = (destination if is_to else source).address
             if is_to and is_from:
@@ -137,30 +153,30 @@ class Runtime:
                     raise _invalid(f"size_bytes is {size_bytes:,}, and {role} has {host.size:,}")
             call.size_bytes = size_bytes
             if is_from:
-                data = machine.read(
-                    *machine.heap.locate(source, size_bytes, "the source"), size_bytes
+                data = self.machine.read(
+                    *self.machine.heap.locate(source, size_bytes, "the source"), size_bytes
                 )
             else:
                 data = host[:size_bytes]
             if is_to:
-                machine.write(
-                    *machine.heap.locate(destination, size_bytes, "the destination"), data
+                self.machine.write(
+                    *self.machine.heap.locate(destination, size_bytes, "the destination"), data
                 )
             else:
                 host[:size_bytes] = data
 
+    @_in_turn
     def memset(self, pointer: Pointer, byte: int, size_bytes: int) -> None:
-        with (
-            self._turn() as machine,
-            simulation.copy(machine.device, simulation.MEMSET, size_bytes) as call,
-        ):
+        with simulation.copy(self.machine.device, simulation.MEMSET, size_bytes) as call:
             call.size_bytes = size_bytes = limits.whole_number(size_bytes, "size_bytes")
             if not isinstance(byte, int | np.integer) or not -128 <= byte <= 255:
                 raise _invalid(f"memset's byte is {byte!r:.80}: give a whole number from 0 to 255")
-            place = machine.heap.locate(pointer, size_bytes, "the destination")
+            pointer = _unwrapped(pointer)
+            place = self.machine.heap.locate(pointer, size_bytes, "the destination")
             call.address = pointer.address
-            machine.write(*place, np.broadcast_to(np.uint8(int(byte) & 255), size_bytes))
+            self.machine.write(*place, np.broadcast_to(np.uint8(int(byte) & 255), size_bytes))
 
+    @_in_turn
     def launch(
         self,
         kernel: Kernel,
@@ -173,7 +189,8 @@ class Runtime:
     ) -> Result:
         if not isinstance(kernel, Kernel):
             raise _invalid(f"the kernel is {kernel!r:.80}: give what `compile` or `load` gave")
-        with self._turn() as machine, simulation.launch(machine.device, kernel.name) as call:
+        machine = self.machine
+        with simulation.launch(machine.device, kernel.name) as call:
             call.grid = grid = limits.triple(kernel, grid, "grid")
             call.block = block = limits.triple(kernel, block, "block")
             shared_bytes = limits.whole_number(shared_bytes, "shared_bytes")
@@ -205,8 +222,8 @@ class Runtime:
             cycles=counts.total["cycles"],
             instructions=counts.total["instructions"],
             wall_ns=run.end_ns - run.start_ns,
-            counters=MappingProxyType(counts.total),
-            cores=tuple(map(MappingProxyType, counts.cores)),
+            counters=dict(counts.total),
+            cores=tuple(map(dict, counts.cores)),
             dump=run.dump,
         )
 
@@ -216,10 +233,10 @@ _opening = threading.Lock()
 
 
 def shared() -> Runtime:
-    """Of the library that the environment names now."""
+    """Of the library that the environment names now, as it is on disk now."""
     found = library.find()
     with _opening:
-        if found not in _runtimes:
+        if found not in _runtimes or _runtimes[found].machine.is_rebuilt():
             _runtimes[found] = Runtime(found)
         return _runtimes[found]
 
