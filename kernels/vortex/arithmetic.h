@@ -138,14 +138,32 @@ __forceinline__ float round(float x) { return roundf(x); }
 __forceinline__ float rint(float x) { return rintf(x); }
 __forceinline__ float fmin(float x, float y) { return fminf(x, y); }
 __forceinline__ float fmax(float x, float y) { return fmaxf(x, y); }
-__forceinline__ double fmin(float x, double y) { return fmin(double(x), y); }
-__forceinline__ double fmin(double x, float y) { return fmin(x, double(y)); }
-__forceinline__ double fmax(float x, double y) { return fmax(double(x), y); }
-__forceinline__ double fmax(double x, float y) { return fmax(x, double(y)); }
 __forceinline__ float fmin(float x, int y) { return fminf(x, y); }
 __forceinline__ float fmax(float x, int y) { return fmaxf(x, y); }
 __forceinline__ float copysign(float x, float y) { return copysignf(x, y); }
 __forceinline__ float fma(float x, float y, float z) { return fmaf(x, y, z); }
+
+// Any other type is taken as a double. It would otherwise become a float, and lose digits unseen.
+#define WF_IN_DOUBLE_(name, result)      \
+  template <typename T>                  \
+  __forceinline__ double name(T given) { \
+    double x = given;                    \
+    return result;                       \
+  }
+WF_IN_DOUBLE_(trunc, fabs(x) < 0x1p52 ? copysign(double(int64_t(x)), x) : x)
+WF_IN_DOUBLE_(floor, trunc(x) - (trunc(x) > x))
+WF_IN_DOUBLE_(ceil, -floor(-x))
+WF_IN_DOUBLE_(round, trunc(x) + copysign(double(fabs(x - trunc(x)) >= 0.5), x))
+WF_IN_DOUBLE_(rint, fabs(x - trunc(x)) == 0.5 ? 2 * round(x / 2) : round(x))
+WF_IN_DOUBLE_(rsqrt, 1 / sqrt(x))
+template <typename A, typename B>
+__forceinline__ double fmin(A x, B y) {
+  return fmin(double(x), double(y));
+}
+template <typename A, typename B>
+__forceinline__ double fmax(A x, B y) {
+  return fmax(double(x), double(y));
+}
 
 namespace wf {
 template <typename T>

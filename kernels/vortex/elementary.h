@@ -110,16 +110,25 @@ __forceinline__ void sincosf(float x, float* sine, float* cosine) {
   *sine = sinf(x), *cosine = cosf(x);
 }
 
+namespace wf {
 // Exact, by long division.
-inline float fmodf(float x, float y) {
-  float left = fabsf(x), divisor = fabsf(y), step = divisor;
+template <typename T>
+T left_over(T x, T y) {
+  T left = fabs(x), divisor = fabs(y), step = divisor;
   if (!(left < INFINITY && divisor > 0)) return NAN;
   if (left < divisor) return x;
   while (2 * step <= left) step *= 2;
-  for (; step >= divisor; step /= 2) left -= wf::select(left >= step, step, 0.f);
-  return copysignf(left, x);
+  for (; step >= divisor; step /= 2) left -= left >= step ? step : 0;
+  return copysign(left, x);
 }
+}  // namespace wf
+
+__forceinline__ float fmodf(float x, float y) { return wf::left_over(x, y); }
 __forceinline__ float fmod(float x, float y) { return fmodf(x, y); }
+template <typename A, typename B>
+__forceinline__ double fmod(A x, B y) {
+  return wf::left_over<double>(x, y);
+}
 
 // The plain names take only float, as a double would lose its precision unseen.
 #define WF_OTHER_NAMES_(name)                                                          \

@@ -30,7 +30,10 @@ auto parameter(void (*)(First, Rest...)) {
 #define WF_ENTRY extern "C" __attribute__((externally_visible))
 #endif
 
-#ifndef WF_NATIVE_DIVERGENCE
+#ifdef WF_NATIVE_DIVERGENCE
+#define WF_UNIFORM __attribute__((annotate("vortex.uniform")))  // The same in every lane.
+#else
+#define WF_UNIFORM
 // The divergence pass makes a function go here instead of overrunning its stack.
 WF_ENTRY __attribute__((used, noinline)) void __wf_stack_overflow() { wf::fail(WF_EXIT_STACK); }
 #endif

@@ -4,16 +4,22 @@
 #include <float.h>
 #include <stddef.h>
 
-#if defined(WF_FINDING_KERNELS)
+#ifdef WF_FINDING_KERNELS
 #define __global__ __wf_kernel__
-#elif defined(__clang__)
+#define __device__ __wf_device__
+#define __constant__ __wf_constant__
+#define __shared__ __wf_shared__
+#else
+#ifdef __clang__
 #define __global__ __attribute__((internal_linkage))  // GCC has -fwhole-program for this.
 #else
 #define __global__
 #endif
 #define __device__
-#define __host__
 #define __constant__
+#define __shared__ thread_local  // All threads of a block have the same thread pointer.
+#endif
+#define __host__
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__ __attribute__((noinline))
@@ -24,8 +30,6 @@
 #define __restrict
 #endif
 
-// All threads of a block have the same thread pointer.
-#define __shared__ thread_local
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 

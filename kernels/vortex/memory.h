@@ -80,6 +80,10 @@ WF_NO_ATOMIC_(atomicMax)
 #define WF_LIBRARY_ extern "C" __attribute__((used, externally_visible))
 #endif
 
+// A virtual destructor names these, though there is no `new` whose memory they could be given.
+void operator delete(void*) noexcept {}
+void operator delete(void*, size_t) noexcept {}
+
 namespace wf {
 typedef uint32_t __attribute__((may_alias)) AnyWord;
 }

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,15 @@ from elftools.elf.elffile import ELFFile
 
 from tests.driving import cli_here, need
 from warpforge import VortexError
-from warpforge._backends.vortex import building, building_entry, divergence, elf, exits, toolchain
+from warpforge._backends.vortex import (
+    building,
+    building_entry,
+    building_variables,
+    divergence,
+    elf,
+    exits,
+    toolchain,
+)
 from warpforge._backends.vortex.building import Target
 from warpforge._resources import resource
 
@@ -126,7 +135,9 @@ def test_arguments_keep_their_names_and_types_whatever_they_are_called():
         ("*p = sqrt(double(*p));", r"mine.hip:3:\d+: error: .* no double precision"),
         ("int elsewhere(); *p = elsewhere();", r"(?s)no library.*mine.hip:3: undefined reference"),
         ("volatile int big[3000]; big[*p] = 1;", r"(?s)8 KiB of stack.*mine.hip:\d"),
-        ("__shared__ int one = 1; *p = one++;", "__shared__ variable cannot have an initial value"),
+        ("char some[*p]; *p = some[1];", r"(?s)a fixed size.*mine.hip:3"),
+        ("__shared__ int zero = 0; *p = zero++;", "mine.hip:3: zero is __shared__, and so cannot"),
+        ("struct A { int n = 0; }; __shared__ A a; *p = a.n++;", ":\na __shared__ variable cannot"),
         ("}\nvoid host() { k<<<1, 1>>>(0);", r"(?s)only device code.*mine.hip:4"),
     ],
 )
@@ -134,6 +145,61 @@ def test_an_error_points_at_the_users_line(body, words):
     message = refusal(f"// One.\n__global__ void k(int* p) {{\n{body}\n}}")
     assert message.startswith("mine.hip does not build for Vortex")
     assert re.search(words, message), message
+
+
+def test_frames_are_added_up_without_optimisation_too():
+    frame = "volatile int a[1500]; a[0] = 1;"
+    source = f"void f() {{ {frame} }} __global__ void k() {{ {frame} f(); }}"
+    assert re.search(r"needs 12\d\d\d bytes of stack", refusal(source, options=["-O0"]))
+
+
+USED_BY_BOTH = "__global__ void k() { v; } __global__ void other() { v; }"
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ("__shared__ float a[N < 2 ? 1 : N], v{};", "is __shared__"),
+        ("__shared__ struct { int n; } v = {};", "is __shared__"),
+        ("__device__ __shared__ Of<int, 2> v;" + USED_BY_BOTH, None),
+        ("__constant__ int v[4];" + USED_BY_BOTH, "has no value"),
+        ("__device__ __constant__ int v[] = {1, 2};" + USED_BY_BOTH, None),
+        ("__constant__ int v[4]; __global__ void other() { v; }", None),
+        ("__device__ int v;" + USED_BY_BOTH, "is used by k and other"),
+        ("__device__ const int* v;" + USED_BY_BOTH, "is used by k and other"),
+        ("const __device__ int v[] = {1};" + USED_BY_BOTH, None),
+        ("__device__ S& operator=(S v) {}" + USED_BY_BOTH, None),
+        ("__device__ int v; __global__ void k() { v; } __global__ void j(int v) { v; }", None),
+        ("__device__ int v; __global__ void k() { v; } __global__ void j() { s.v; }", None),
+        (
+            "__device__ int v; __device__ int f() { return v; }"
+            "__global__ void k() { v; } __global__ void j() { s.f(); }",
+            "is used by j and k",
+        ),
+    ],
+)
+def test_a_variable_that_would_not_behave_as_in_hip_is_refused(source, problem):
+    marked = re.sub(r"__(shared|constant|device)__", r"__wf_\1__", source)
+    marked = '# 7 "f"\n' + marked.replace("__global__", "__wf_kernel__")
+    found = list(building_variables.problems(marked, building_entry.Kernel("k", (), False, "")))
+    assert len(found) == bool(problem)
+    assert all(line.startswith(f"f:7: v {problem}") for line in found)
+
+
+def test_a_library_cannot_call_the_source_or_shift_as_simx_cannot(tmp_path):
+    (tmp_path / "lib.s").write_text(
+        ".globl back, shift\n.section .text.a\nback: tail mine\n"
+        ".section .text.b\nshift: srai a0, a0, 32\nret\n"
+    )
+    assemble = [GCC, "-march=rv64imfd", "-c", "lib.s", "-o", "lib.a"]
+    subprocess.run(assemble, cwd=tmp_path, check=True)
+    source = """extern "C" {
+        int back(int), shift(int);
+        __attribute__((externally_visible)) int mine(int x) { return x + threadIdx.x; }
+        __global__ void k(int* p) { *p = CALL(*p); } }"""
+    for called, words in [("back", "undefined reference to `mine'"), ("shift", "`srai` by 32")]:
+        options = [f"-DCALL={called}", str(tmp_path / "lib.a")]
+        assert words in refusal(source, target=Target(64, "imfd"), options=options)
 
 
 def test_a_file_with_no_kernel_says_so_unless_it_has_a_worse_fault():
@@ -172,7 +238,7 @@ elif words[-1] == "-":
         print("'+vortex' is not a recognized feature for this target", file=sys.stderr)
 else:
     clangs = ("--target", "-Xclang", "-target-", "+vortex", "-fstandalone", "-fno-addrsig",
-              "-ferror-limit", "-fuse-ld", "-Werror=frame")
+              "-ferror-limit", "-fuse-ld", "-Werror=frame", "+zicond", "-mllvm", "-disable-")
     os.execvp("{gcc}", ["{gcc}", "-fno-tree-loop-distribute-patterns",
                         *(word for word in words if not word.startswith(clangs))])
 """
@@ -191,8 +257,9 @@ def test_vortexs_own_clang_handles_divergence_itself(tmp_path, monkeypatch):
     monkeypatch.delattr(divergence, "rewrite")
     content = build("__global__ void k(int* p) { if (threadIdx.x) *p = 1; __syncthreads(); }")
     assert [argument.name for argument in elf.load(content, "k").layout.arguments] == ["p"]
-    (compiling,) = [line for line in log.read_text().splitlines() if " -S -fdebug" in line]
-    assert "-Xclang -target-feature -Xclang +vortex" in compiling
+    (compiling,) = [line for line in log.read_text().splitlines() if " -c -fdebug" in line]
+    for flag in ("-Xclang +vortex", "-Xclang +zicond", "-mllvm -disable-loop-idiom-all"):
+        assert flag in compiling
 
 
 def test_a_clang_that_ignores_the_feature_is_a_stock_one(tmp_path, monkeypatch):

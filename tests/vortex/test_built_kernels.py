@@ -217,6 +217,38 @@ def _round_away(x):
     return np.copysign(np.floor(np.abs(x) + 0.5), x)
 
 
+def test_functions_of_a_double_keep_its_digits(gpu):
+    kernel = gpu.compile("""
+        struct Kind { virtual ~Kind() {} virtual double of(double x) { return fmod(x, 7); } };
+        __global__ void digits(double* rows) {
+        #ifdef __HIP_DEVICE_COMPILE__
+          double *row = rows + 7 * threadIdx.x, x = *row;
+          Kind kind, *volatile hidden = &kind;
+          double all[] = {floor(x), ceil(x), trunc(x), round(x), rint(x), hidden->of(x),
+                          fmax(16777217, int(threadIdx.x))};
+          memcpy(row, all, sizeof all);
+        #endif
+        }""")
+    x = np.array([2.5, -3.5, -0.25, 2**24 + 1.5, -(2**40) - 0.75])
+    rounded = [function(x) for function in (np.floor, np.ceil, np.trunc, _round_away, np.rint)]
+    expected = np.stack([*rounded, np.fmod(x, 7), np.full_like(x, 16777217)], axis=1)
+    out = run(gpu, kernel, 1, len(x), np.repeat(x[:, None], 7, axis=1))
+    assert out.tobytes() == expected.tobytes()
+
+
+def test_no_option_makes_a_thread_store_what_the_source_does_not(gpu):
+    source = """__global__ void find(int* out, int rounds) {
+          __shared__ int found;
+          found = 0;
+          __syncthreads();
+          for (int i = 0; i < rounds; ++i)
+            if (((volatile int*)out)[1] + i == threadIdx.x * 100 + 3) found = i;
+          __syncthreads();
+          *out = found;
+        }"""
+    assert run(gpu, gpu.compile(source, options=["-Ofast"]), 1, 8, np.int32([0, 0]), 5)[0] == 3
+
+
 # The most error, in units of the last place, that docs/vortex-kernels.md states.
 FUNCTIONS = {
     "sqrtf(x)": (np.sqrt, 0.5),

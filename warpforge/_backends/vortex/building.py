@@ -1,4 +1,4 @@
-"""Turns HIP source into a Vortex kernel: preprocess, compile, add split and join, link."""
+"""Turns HIP source into a Vortex kernel: preprocess, compile, rewrite branches, link."""
 
 import contextlib
 import functools
@@ -9,7 +9,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from warpforge._backends.vortex import building_entry, building_flags, building_link, toolchain
+from warpforge._backends.vortex import (
+    building_entry,
+    building_flags,
+    building_link,
+    building_variables,
+    toolchain,
+)
 from warpforge._backends.vortex.building_flags import Target
 from warpforge._backends.vortex.errors import Status, VortexError
 from warpforge._errors import WarpForgeError
@@ -20,9 +26,13 @@ __all__ = ["Target", "build", "kernel_names"]
 
 _HOST_CODE = re.compile(r"^[^/\n]*(<<<|\b(hipMalloc|cudaMalloc|hipLaunchKernel|int main\b))", re.M)
 _HINTS = {
-    r"undefined (reference|symbol)": "a kernel is linked with no library, so define what it calls",
+    r"undefined (reference|symbol)": (
+        "no library is linked unless it is named, and a library cannot call the kernel's source"
+    ),
     r"frame.larger.than": "a thread has 8 KiB of stack, so keep large arrays in a buffer",
+    r"-W(error=)?(vla|alloca)": "a thread has 8 KiB of stack, so give each array a fixed size",
 }
+_LINKERS_NOISE = re.compile(r"^(collect2:.*\n?|.* with RWX permissions\n?|/\S*/ld: )", re.M)
 
 
 def _quoted(path: str) -> str:
@@ -30,6 +40,10 @@ def _quoted(path: str) -> str:
     plain = re.compile(rb"[\w ./+,:@=<>()-]")
     spelled = (bytes([byte]) for byte in os.fsencode(path))
     return '"' + "".join(c.decode() if plain.match(c) else f"\\{c[0]:03o}" for c in spelled) + '"'
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="surrogateescape")
 
 
 @functools.cache
@@ -53,20 +67,19 @@ class _Unit:
         self.flags = [*building_flags.compiling(self.compiler, target, path), *for_compiler]
         source = source.removeprefix("\ufeff")
         self.text = f'#line 1 "<options>"\n{macros}#line 1 {_quoted(path)}\n{source}\n\n'
-        preprocessed = self._compiled("", "-E", "-DWF_FINDING_KERNELS")
+        preprocessed = _text(self._compiled("", "-E", "-DWF_FINDING_KERNELS"))
         self.preprocessed = preprocessed.replace(folder.name, "")
         self.kernels = building_entry.kernels_in(self.preprocessed)
 
     def _failure(self, log: str) -> VortexError:
-        log = log.replace(f"{self.folder}{os.sep}", "").strip()
-        lines = [line for line in log.splitlines() if not line.startswith("collect2:")]
+        log = _LINKERS_NOISE.sub("", log.replace(f"{self.folder}{os.sep}", "")).strip()
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if re.search(sign, log)), "")
         if not hint and _HOST_CODE.search(self.text):
             hint = " (the file must hold only device code: launch it from Python)"
         summary = f"{self.path} does not build for Vortex{hint}"
-        return VortexError("\n".join([f"{summary}:", *lines]), Status.INVALID_IMAGE)
+        return VortexError(f"{summary}:\n{log}", Status.INVALID_IMAGE)
 
-    def _compiled(self, ending: str, *flags: str) -> str:
+    def _compiled(self, ending: str, *flags: str) -> Path:
         # Quoted includes are looked for beside this file first, so it has a folder to itself.
         unit, output = self.folder / "wf-unit.cpp", self.folder / "wf-unit.out"
         unit.write_text(self.text + ending, encoding="utf-8", errors="surrogateescape")
@@ -74,7 +87,7 @@ class _Unit:
         done = self.compiler.run([*self.flags, *flags, mapping, str(unit), "-o", str(output)])
         if done.returncode or not output.exists():
             raise self._failure(done.stderr or f"the compiler ended with {done.returncode}")
-        return output.read_text(encoding="utf-8", errors="surrogateescape")
+        return output
 
     def check(self) -> None:
         self._compiled("", "-fsyntax-only")
@@ -85,17 +98,24 @@ class _Unit:
         return [_own_digest(), compiler, flags, name, self.text, self.preprocessed]
 
     def linked(self, kernel: building_entry.Kernel, name: str) -> bytes:
-        assembly = self._compiled(building_entry.entry_point(kernel, name), "-S")
-        if not self.compiler.native:
+        entry = building_entry.entry_point(kernel, name)
+        assembly = _text(self._compiled(entry, "-S"))
+        if problems := list(building_variables.problems(self.preprocessed, kernel)):
+            raise self._failure("\n".join(problems))
+        if self.compiler.native:  # -Xclang does not reach its assembler, so it makes the object.
+            code = self._compiled(entry, "-c").rename(self.folder / "kernel.o")
+        else:
             from warpforge._backends.vortex import divergence
 
             try:
                 assembly = divergence.rewrite(assembly, self.target.xlen)
             except WarpForgeError as error:
                 raise self._failure(str(error)) from error
+            code = self.folder / "kernel.s"
+            code.write_text(assembly, encoding="utf-8", errors="surrogateescape")
         try:
             return building_link.link(
-                self.compiler, self.target, assembly, name, self.for_linker, self.folder
+                self.compiler, self.target, assembly, code, name, self.for_linker
             )
         except building_link.LinkError as error:
             raise self._failure(str(error)) from error

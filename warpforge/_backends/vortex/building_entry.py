@@ -12,7 +12,7 @@ from warpforge._backends.vortex.errors import Status, VortexError
 
 STRUCT = "kernel_arguments"
 
-_MARK = "__wf_kernel__"  # What `__global__` becomes under WF_FINDING_KERNELS.
+MARK = "__wf_kernel__"  # What `__global__` becomes under WF_FINDING_KERNELS.
 _TOKEN = re.compile(
     r"""^\#(?:line)?\ (?P<line>\d+)\ (?P<file>".*")[\ \d]*$ | ^[\ \t]*\#.*
     | (?:u8|[uUL])?R"(?P<fence>[^(\s]*)\((?s:.*?)\)(?P=fence)"
@@ -38,34 +38,34 @@ class Kernel:
     place: str  # As `#line` takes it.
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     text: str
     line: int
     file: str
 
 
-def _tokens(preprocessed: str) -> Iterator[_Token]:
+def tokens_of(preprocessed: str) -> Iterator[Token]:
     line, file = 1, '""'
     for found in _TOKEN.finditer(preprocessed):
         text = found[0]
         if found["line"]:
             line, file = int(found["line"]) - 1, found["file"]
         elif text != "\n" and not text.lstrip().startswith("#"):
-            yield _Token(text, line, file)
+            yield Token(text, line, file)
         line += text.count("\n")
 
 
-def _past(words: Sequence[str], at: int) -> int:
+def past(words: Sequence[str], at: int) -> int:
     """The index after the bracket that closes the one at `at`."""
     opener = words[at]
     at += 1
     while at < len(words) and words[at] != _CLOSERS[opener]:
         nests = words[at] in _CLOSERS and (words[at] != "<" or opener == "<")
-        at = _past(words, at) if nests else at + 1
+        at = past(words, at) if nests else at + 1
     return at + 1
 
 
-def _is_name(word: str) -> bool:
+def is_name(word: str) -> bool:
     return word[0].isalpha() or word[0] in "_$\\"
 
 
@@ -76,14 +76,14 @@ def _parameter_name(words: Sequence[str]) -> str | None:
         word = words[at]
         if word in _ATTRIBUTES | _COMPUTED_TYPES and words[at + 1 : at + 2] == ["("]:
             has_type |= word in _COMPUTED_TYPES
-            at = _past(words, at + 1)
+            at = past(words, at + 1)
             continue
         if word in "<[" or (word == "(" and words[at - 1] == ")"):
-            at = _past(words, at)
+            at = past(words, at)
             continue
         if word == "::":
             has_type = False
-        elif _is_name(word) and word not in _QUALIFIERS:
+        elif is_name(word) and word not in _QUALIFIERS:
             if has_type and word not in _BASIC_TYPES:
                 return word
             has_type = True
@@ -101,33 +101,33 @@ def _parameters(words: Sequence[str]) -> tuple[str | None, ...]:
             start = at + 1
         # In a default value, `<` is more likely a comparison or a shift.
         nests = words[at] in _CLOSERS and (words[at] != "<" or "=" not in words[start:at])
-        at = _past(words, at) if nests else at + 1
+        at = past(words, at) if nests else at + 1
     return (*names, _parameter_name(words[start:]))
 
 
 def _definition(words: Sequence[str], at: int) -> tuple[str, tuple[str | None, ...]] | None:
     """The name and parameters of the function whose mark is at `at`, unless it is only declared."""
     while at < len(words) and words[at] not in ("(", ";", "<"):
-        at = _past(words, at + 1) if words[at : at + 2] == ["__attribute__", "("] else at + 1
+        at = past(words, at + 1) if words[at : at + 2] == ["__attribute__", "("] else at + 1
     if words[at : at + 1] != ["("]:  # A specialisation is reached through its template.
         return None
-    end = _past(words, at)
+    end = past(words, at)
     if next((word for word in words[end:] if word in ("{", ";")), ";") == ";":
         return None
     first = at - 1
-    while words[first - 1] == "::" and words[first - 2] not in ("void", _MARK):
+    while words[first - 1] == "::" and words[first - 2] not in ("void", MARK):
         first -= 2
     return "".join(words[first:at]), _parameters(words[at + 1 : end - 1])
 
 
 def kernels_in(preprocessed: str) -> list[Kernel]:
-    tokens = list(_tokens(preprocessed))
+    tokens = list(tokens_of(preprocessed))
     words = [token.text for token in tokens]
     kernels = []
     scopes: list[str] = []
     statement = 0
     for at, word in enumerate(words):
-        if word == _MARK and (found := _definition(words, at)):
+        if word == MARK and (found := _definition(words, at)):
             name = "::".join([*filter(None, scopes), found[0]])
             place = f"{tokens[at].line} {tokens[at].file}"
             kernels.append(Kernel(name, found[1], "template" in words[statement:at], place))
@@ -195,5 +195,6 @@ def entry_point(kernel: Kernel, name: str) -> str:
         f"static_assert(::wf::parameter_count(&::{name}) == {len(members)}, "
         '"the parameters could not be read: list them plainly"); '
         f"struct {STRUCT} {{ uint32_t grid_dim[3], block_dim[3]; uint64_t shared_mem; {fields}}}; "
-        f"WF_ENTRY void kernel_body({STRUCT}* __wf_all) {{ ::{name}({values}); }}\n"
+        f"WF_ENTRY void kernel_body({STRUCT}* WF_UNIFORM __wf_all) "
+        f"{{ ::{name}({values}); }}\n"
     )

@@ -20,6 +20,8 @@ _FOR_ALL = (
     *("-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-math-errno"),
     *("-ffp-contract=fast", "-ffunction-sections", "-fdata-sections", "-ftls-model=local-exec"),
     "-fno-strict-aliasing",  # Kernels cast buffers freely, such as to float4.
+    # So that every frame's size is in the assembly, where the stack is measured.
+    *("-fomit-frame-pointer", "-Werror=vla", "-Werror=alloca"),
     "-fsigned-char",  # As on the x86 hosts whose ABI HIP follows.
 )
 _FOR_GCC = (
@@ -28,10 +30,17 @@ _FOR_GCC = (
     *("-Wno-builtin-declaration-mismatch", "-fmax-errors=10"),
     # Or a `__shared__` variable is kept in a register across a call that has a barrier.
     *("-fno-ipa-reference", "-fno-ipa-modref"),
+    "-fno-allow-store-data-races",  # Even under -Ofast.
+    "-fno-zero-initialized-in-bss",  # So link.ld sees a `__shared__` type's default values.
 )
 _FOR_CLANG = (
     *("-ffixed-x26", "-ffixed-x27", "-fstandalone-debug", "-fno-addrsig", "-ferror-limit=10"),
     *(f"-Wframe-larger-than={_MOST_FRAME_BYTES}", "-Werror=frame-larger-than"),
+)
+# As Vortex builds its own kernels: selects with no branch, and no loop turned into a call.
+_FOR_NATIVE = (
+    *(*toolchain.NATIVE_FLAGS, "-Xclang", "-target-feature", "-Xclang", "+zicond"),
+    *("-mllvm", "-disable-loop-idiom-all", "-DWF_NATIVE_DIVERGENCE"),
 )
 
 
@@ -78,7 +87,7 @@ def machine(compiler: toolchain.Compiler, target: Target) -> list[str]:
 
 def compiling(compiler: toolchain.Compiler, target: Target, path: str) -> list[str]:
     if compiler.native:
-        for_branches = [*toolchain.NATIVE_FLAGS, "-DWF_NATIVE_DIVERGENCE"]
+        for_branches = list(_FOR_NATIVE)
     else:
         from warpforge._backends.vortex import divergence
 

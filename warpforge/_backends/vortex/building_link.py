@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from warpforge._backends.vortex import building_flags, toolchain
@@ -37,8 +38,9 @@ def _glue(name: str, dynamic: Sequence[str]) -> str:
 
 def _arithmetic_library(compiler: toolchain.Compiler, target: Target) -> list[str]:
     """libgcc, for what the device has no instruction for. A clang seldom has its own for RISC-V."""
-    borrows = compiler.is_clang and not compiler.native  # Only our pass makes such calls safe.
-    for source in (toolchain.stock_gcc() if borrows else None, compiler):
+    if compiler.native:  # It may know of a stock libgcc, which only our pass makes safe to call.
+        return []
+    for source in (toolchain.stock_gcc() if compiler.is_clang else None, compiler):
         if source:
             flags = [flag.removesuffix("_zicsr") for flag in building_flags.machine(source, target)]
             path = source.run([*flags, "-print-libgcc-file-name"]).stdout.strip()
@@ -47,17 +49,25 @@ def _arithmetic_library(compiler: toolchain.Compiler, target: Target) -> list[st
     return []
 
 
+def _instructions(elf64: bytes) -> Iterator[int]:
+    table, entry_bytes, count = struct.unpack_from("<Q10xHH", elf64, 40)
+    for index in range(count):
+        flags, at, size = struct.unpack_from("<8xQ8xQQ", elf64, table + index * entry_bytes)
+        if flags & 4:  # SHF_EXECINSTR
+            yield from struct.unpack_from(f"<{size // 4}I", elf64, at)
+
+
 def link(
     compiler: toolchain.Compiler,
     target: Target,
     assembly: str,
+    code: Path,
     name: str,
     options: Sequence[str],
-    folder: Path,
 ) -> bytes:
+    """`code` holds `assembly`, or an object of it, in a folder that this may write to."""
     sources = resource("kernels", "vortex")
-    kernel, glue, elf = folder / "kernel.s", folder / "glue.S", folder / "kernel.elf"
-    kernel.write_text(assembly, encoding="utf-8", errors="surrogateescape")
+    glue, elf = code.with_name("glue.S"), code.with_name("kernel.elf")
     glue.write_text(_glue(name, _undefined(_SHARED, assembly)), encoding="utf-8")
     symbols = {
         "__wf_base": target.base,
@@ -71,7 +81,7 @@ def link(
             *("-nostdlib", "-static", "-Wl,--gc-sections,--build-id=none,--nmagic"),
             *(f"-Wl,--defsym={symbol}={value:#x}" for symbol, value in symbols.items()),
             *("-T", os.path.join(sources, "link.ld"), "-I", sources),
-            *(str(glue), str(kernel), "-o", str(elf), *options),
+            *(str(glue), str(code), "-o", str(elf), *options),
             *(_arithmetic_library(compiler, target) if _undefined(_CALLED, assembly) else ()),
         ]
     )
@@ -83,4 +93,13 @@ def link(
             "it has compressed instructions, which Vortex cannot run: "
             f"every library that it calls must be built for {target.isa}"
         )
+    if target.xlen == 64 and not compiler.native:
+        from warpforge._backends.vortex.divergence import errata
+
+        if any(map(errata.is_faulty, _instructions(content))):
+            called = ", ".join(_undefined(_CALLED, assembly)) or "a library"
+            raise LinkError(
+                f"it calls {called}, where there is an `srai` by 32 or more, which SimX gets "
+                "wrong: define that in the source, or use a narrower type"
+            )
     return content

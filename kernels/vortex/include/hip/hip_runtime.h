@@ -2,6 +2,7 @@
 #pragma once
 
 #define __VORTEX__ 1
+#define __HIP_DEVICE_COMPILE__ 1
 
 // clang-format off
 #include "../../barrier.h"

@@ -19,6 +19,9 @@ must name exactly the top of a stack, which a loop or a `goto` makes unknowable 
 
 from warpforge._backends.vortex.divergence import calls, emit, isa, listing, schedule
 
+# A library keeps none of the reserved registers, so it may link only to functions that need none.
+_EXPORTED = {calls.ENTRY, "memcpy", "memmove", "memset", "memcmp"}
+
 
 def flags(is_clang: bool) -> list[str]:
     """The options with which the compiler must write the assembly that `rewrite` is given."""
@@ -35,6 +38,10 @@ def flags(is_clang: bool) -> list[str]:
     ]
 
 
+def _exports(statement: listing.Statement, names: set[str]) -> bool:
+    return statement.op in (".globl", ".global", ".weak") and statement.operands[0] in names
+
+
 def rewrite(assembly: str, xlen: int) -> str:
     """One unit's assembly, with every function fit to run under any mask, and to return with it.
 
@@ -46,9 +53,11 @@ def rewrite(assembly: str, xlen: int) -> str:
     for name in graph.callers_first():
         plans[name] = plan = schedule.Plan(graph.flows[name], graph.uniform_at_entry(name), xlen)
         graph.learn(plan.uniform_arguments, plan.uses_mask, name)
+    private = {*plans, *unit.aliases} - _EXPORTED
     return "".join(
         emit.function(plans[part.name], graph, xlen, number)
         if isinstance(part, listing.Function)
         else part.text + "\n"
         for number, part in enumerate(unit.parts)
+        if isinstance(part, listing.Function) or not _exports(part, private)
     )

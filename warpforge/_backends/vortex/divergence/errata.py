@@ -6,6 +6,11 @@ from warpforge._backends.vortex.divergence.listing import Statement
 _LONGEST_SAFE_SHIFT = 31
 
 
+def is_faulty(instruction: int) -> bool:
+    """Of code that cannot be rewritten, such as a library's."""
+    return instruction & 0xFE00_707F == 0x4200_5013
+
+
 def avoided(statement: Statement) -> list[Statement]:
     """SimX at 31e4765d runs an `srai` by 32 or more as `srli`, so it is done in steps."""
     if statement.op not in ("srai", "sra") or len(statement.operands) != 3:
