@@ -84,6 +84,10 @@ WF_NO_ATOMIC_(atomicMax)
 void operator delete(void*) noexcept {}
 void operator delete(void*, size_t) noexcept {}
 
+#ifdef __clang__  // It puts this in an abstract class's table, and GCC leaves it out.
+extern "C" void __cxa_pure_virtual() { __builtin_trap(); }
+#endif
+
 namespace wf {
 typedef uint32_t __attribute__((may_alias)) AnyWord;
 }
