@@ -27,7 +27,7 @@ def _launch(kernel: Row) -> Lines:
     )
     blocks = f"{grid} block{'s' * (grid != '1')}" if kernel["grid_x"] else ""
     if kernel["block_x"]:
-        blocks = f"{blocks or 'blocks'} of {block} threads"
+        blocks = f"{blocks or 'blocks'} of {block} {'thread' if str(block) == '1' else 'threads'}"
     words = [blocks] if blocks else []
     if kernel["registers_per_thread"]:
         words.append(f"{kernel['registers_per_thread']} registers")
